@@ -1,0 +1,26 @@
+"""RabbitMQ on virtual time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rabbitsim.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from rabbitsim.broker import Broker as Broker
+
+# Imported on first use, so that `import rabbitsim` does not pay for pandas.
+_HOMES = {
+    "Broker": "broker",
+}
+__all__ = ["InputError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rabbitsim' has no attribute {name!r}")
+    return getattr(import_module(f"rabbitsim.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""The broker: a state machine on integer microseconds, with no I/O."""

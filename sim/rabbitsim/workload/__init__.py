@@ -1,0 +1,1 @@
+"""Scripted publishers, consumers and faults."""
