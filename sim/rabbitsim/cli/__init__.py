@@ -1,0 +1,1 @@
+"""The `rabbitsim` command: one module for each subcommand."""

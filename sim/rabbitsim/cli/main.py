@@ -1,0 +1,101 @@
+"""Pick the subcommand, and turn every way of stopping into an exit status.
+
+The module `rabbitsim.cli.NAME` of a command has `add_arguments(parser)` and `execute(args) -> int`.
+Only the chosen one is imported.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from rabbitsim.errors import InputError, shown, suggestion
+
+COMMANDS = {
+    "run": "simulate a scenario and check its expectations",
+    "compare": "run the same messages through every delay strategy",
+    "check": "find what a broker version refuses or loses in a definitions file",
+    "sweep": "run a grid of settings, with replications and confidence intervals",
+    "size": "find the least value of a setting that meets the expectations",
+    "serve": "serve AMQP 0-9-1 on a clock that runs faster than real time",
+    "calibrate": "measure a real broker and write its cost profile",
+    "verify": "run a scenario on a real broker and compare it with the simulation",
+    "bench": "time the simulator on this machine",
+    "list": "list the bundled scenarios",
+    "init": "write a commented scenario to start from",
+}
+BAD_INPUT = 2
+# What a shell reports for a process ended by SIGINT or SIGPIPE.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    try:
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            sys.stdout.flush()
+    except InputError as error:
+        return _fail(str(error), BAD_INPUT)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except MemoryError:
+        return _fail("out of memory; try fewer messages", BAD_INPUT)
+    except BrokenPipeError:
+        _drop_unwritable_output()
+        return PIPE_CLOSED
+    except OSError as error:
+        _drop_unwritable_output()
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}", BAD_INPUT)
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="rabbitsim",
+        description="RabbitMQ on virtual time.",
+        epilog="Start with: rabbitsim run order-reminders",
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and whether it is compiled")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()
+    }
+    if words and not words[0].startswith("-"):
+        if words[0] not in COMMANDS:
+            raise InputError(f"there is no command {shown(words[0])}. {suggestion(words[0], COMMANDS)}")
+        module = import_module(f"rabbitsim.cli.{words[0]}")
+        module.add_arguments(parsers[words[0]])
+        status: int = module.execute(parsers[words[0]].parse_args(words[1:]))
+        return status
+    if parser.parse_args(words).version:
+        print(_version())
+    else:
+        parser.print_help()
+    return 0
+
+
+def _version() -> str:
+    from importlib.machinery import ExtensionFileLoader
+    from importlib.metadata import version
+    from importlib.util import find_spec
+
+    core = find_spec("rabbitsim.core.node")
+    compiled = core is not None and isinstance(core.loader, ExtensionFileLoader)
+    return f"rabbitsim {version('rabbitsim')} ({'compiled' if compiled else 'interpreted'})"
+
+
+def _fail(text: str, status: int) -> int:
+    print(f"rabbitsim: {text}", file=sys.stderr)
+    return status
+
+
+def _drop_unwritable_output() -> None:
+    # Otherwise Python flushes standard output again as it exits, and prints that failure.
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,36 @@
+"""Read a user's file within a size limit, as UTF-8."""
+
+from pathlib import Path
+
+from rabbitsim.errors import InputError
+
+MB = 1 << 20
+
+
+def read_bytes(path: Path, limit_mb: int) -> bytes:
+    """The file's content. One that is missing, unreadable or too large is an InputError."""
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            # A pipe has no size, so the read is bounded too.
+            data = b"" if size > limit_mb * MB else file.read(size or limit_mb * MB + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}") from None
+    if max(size, len(data)) > limit_mb * MB:
+        raise InputError(f"{path}: larger than {limit_mb:,} MB, which is the limit for this kind of file")
+    return data
+
+
+def decode(data: bytes, path: Path, encoding: str = "utf-8-sig", remedy: str = "save it as UTF-8") -> str:
+    """The text in `data`, which came from `path`. No other encoding is ever tried."""
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        name = encoding.removesuffix("-sig").upper()
+        raise InputError(f"{path}, line {line}: the file's encoding is not {name}; {remedy}") from None
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """The file as UTF-8 text, without any byte-order mark."""
+    return decode(read_bytes(path, limit_mb), path)
