@@ -1,0 +1,290 @@
+"""One AMQP 0-9-1 connection to the core: bytes in, bytes out, with no I/O and no clock."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from librt.strings import read_u16_be, read_u32_be
+from mypy_extensions import i64
+
+from rabbitsim.amqp import handshake, methods
+from rabbitsim.amqp.channel import Shared, WireChannel
+from rabbitsim.amqp.codec import Reader
+from rabbitsim.amqp.outbox import Outbox
+from rabbitsim.core.connection import Connection
+from rabbitsim.core.errors import CHANNEL_ERROR, FRAME_ERROR, NOT_ALLOWED, UNEXPECTED_FRAME, AmqpError
+from rabbitsim.core.node import Node
+
+_GREETING: Final = 0
+_STARTING: Final = 1
+_TUNING: Final = 2
+_OPENING: Final = 3
+_RUNNING: Final = 4
+_CLOSING: Final = 5  # we sent connection.close and wait for the answer
+_CLOSED: Final = 6
+_STATE_NAMES: Final = ["greeting", "starting", "tuning", "opening", "running"]
+
+# RabbitMQ also answers the header of AMQP 0-9, which py-amqp once sent.
+_GREETINGS: Final = (methods.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
+_UNLIMITED: Final = 1 << 60
+
+
+class Session:
+    """The broker's side of a connection. Whatever the client sends gets an answer or a named AMQP error.
+
+    A transport whose client may stop reading gives `backlog_bytes`, and calls `resume` after each
+    `take_output`. With that much output waiting, deliveries stay in their queues. With that much again in
+    answers, the session is `stalled`: it works on no more input, and the transport should read none.
+    """
+
+    def __init__(self, node: Node, name: str, backlog_bytes: int = _UNLIMITED) -> None:
+        self.name = name
+        self.heartbeat_s = 0  # as negotiated; keeping time is the transport's job
+        self.error: AmqpError | None = None  # why the broker ended the connection, if it did
+        self._node = node
+        self._backlog_bytes: i64 = backlog_bytes
+        self._state = _GREETING
+        self._input = b""
+        self._outbox = Outbox(node.rules.frame_min)
+        self._shared = Shared(self._outbox, node.rules.max_message_size, self._throttle, self.ask_to_close)
+        self._user = ""
+        self._connection: Connection | None = None
+        self._channels: dict[int, WireChannel] = {}
+        self._channel_max = 0
+        self._paused = False
+        self._cause = methods.NO_METHOD  # the method that an error would be blamed on
+
+    @property
+    def on_output(self) -> Callable[[], None] | None:
+        """Called when output stops being empty, also from the core's timers. It must not call back."""
+        return self._outbox.on_output
+
+    @on_output.setter
+    def on_output(self, callback: Callable[[], None] | None) -> None:
+        self._outbox.on_output = callback
+
+    @property
+    def has_output(self) -> bool:
+        return self._outbox.size() > 0
+
+    @property
+    def is_open(self) -> bool:
+        """The opening handshake is over and the closing one has not begun."""
+        return self._state == _RUNNING
+
+    @property
+    def closed(self) -> bool:
+        """The transport should send what output is left, and close."""
+        return self._state == _CLOSED
+
+    @property
+    def stalled(self) -> bool:
+        # Deliveries do not count: a client may publish for long without reading them, and must not deadlock.
+        return self._outbox.size() - self._outbox.delivery_bytes > self._backlog_bytes
+
+    def take_output(self) -> bytes:
+        return self._outbox.take()
+
+    def receive(self, data: bytes) -> None:
+        """Act on bytes from the client, cut anywhere."""
+        if self._input:
+            data = self._input + data
+            self._input = b""
+        position = self._greet(data) if self._state == _GREETING else 0
+        if self._state != _GREETING:
+            position = self._read_frames(data, position)
+        if self._state >= _CLOSING:
+            self._release()
+        if position < len(data) and self._state != _CLOSED:
+            self._input = data[position:]
+
+    def resume(self) -> None:
+        """Go on with the input and the deliveries that a full backlog held up."""
+        self.receive(b"")
+        if self._paused and self._outbox.size() <= self._backlog_bytes:
+            self._paused = False
+            for number in list(self._channels):
+                if self._paused or self._state != _RUNNING:
+                    break
+                # To the back of the line, so that one busy channel cannot starve the others.
+                channel = self._channels[number] = self._channels.pop(number)
+                if not channel.closing:
+                    channel.core.pause(False)
+
+    def send_heartbeat(self) -> None:
+        self._outbox.heartbeat()
+
+    def ask_to_close(self, error: AmqpError) -> None:
+        """Tell the client why the broker ends the connection. The core learns of it with the next input."""
+        if self._state >= _CLOSING:
+            return
+        self.error = error
+        self._silence_channels()
+        if self._state == _GREETING:
+            self._state = _CLOSED
+        else:
+            self._state = _CLOSING
+            self._outbox.close(0, error, self._cause)
+
+    def connection_lost(self) -> None:
+        """The transport is gone: requeue what was unacknowledged."""
+        self._state = _CLOSED
+        self._release()
+
+    def _greet(self, data: bytes) -> i64:
+        size = len(methods.PROTOCOL_HEADER)
+        if len(data) < size:
+            return 0
+        if data[:size] in _GREETINGS:
+            self._state = _STARTING
+            self._outbox.method(0, methods.CONNECTION_START, handshake.start_fields(self._node.rules))
+        else:
+            self.error = AmqpError(FRAME_ERROR, f"expected the AMQP 0-9-1 header, got {data[:size]!r}")
+            self._state = _CLOSED
+            self._outbox.protocol_header()
+        return size
+
+    def _read_frames(self, data: bytes, position: i64) -> i64:
+        while (
+            self._state != _CLOSED and len(data) - position >= methods.FRAME_PREFIX_BYTES and not self.stalled
+        ):
+            size: i64 = int(read_u32_be(data, position + 3))
+            start = position + methods.FRAME_PREFIX_BYTES
+            end = start + size
+            # As RabbitMQ does, forgive clients that take frame_max for the size of the payload.
+            if size > self._outbox.frame_max:
+                self._abort(f"frame_too_large: {size} bytes, and frame_max is {self._outbox.frame_max}")
+            elif end >= len(data):
+                break
+            elif data[end] != methods.FRAME_END:
+                self._abort(f"invalid_frame_end_marker: {data[end]}")
+            else:
+                self._frame(data[position], read_u16_be(data, position + 1), Reader(data, start, end))
+                position = end + 1
+        return position
+
+    def _frame(self, kind: int, number: int, payload: Reader) -> None:
+        try:
+            if kind == methods.FRAME_METHOD:
+                method = self._cause = payload.long()
+                if number == 0:
+                    self._connection_method(method, payload.method_fields(method))
+                elif self._state != _CLOSING:
+                    self._channel_method(number, method, payload.method_fields(method))
+            elif self._state != _CLOSING:
+                self._other_frame(kind, number, payload)
+        except AmqpError as error:
+            channel = self._channels.get(number)
+            if error.closes_connection or channel is None:
+                self.ask_to_close(error)
+            else:
+                channel.refuse(error, self._cause)
+                channel.core.close()
+        self._cause = methods.NO_METHOD
+
+    def _other_frame(self, kind: int, number: int, payload: Reader) -> None:
+        if kind == methods.FRAME_HEARTBEAT:
+            if number != 0 or payload.rest():
+                raise AmqpError(UNEXPECTED_FRAME, "a heartbeat must be empty and on channel 0")
+            return
+        if kind != methods.FRAME_HEADER and kind != methods.FRAME_BODY:
+            raise AmqpError(FRAME_ERROR, f"unknown_frame: type {kind}")
+        channel = self._channels.get(number)
+        if channel is None:
+            raise AmqpError(UNEXPECTED_FRAME, "expected method frame, got non method frame instead")
+        if channel.closing:
+            return
+        self._cause = methods.BASIC_PUBLISH
+        if kind == methods.FRAME_HEADER:
+            channel.receive_header(payload)
+        else:
+            channel.receive_body(payload.rest())
+
+    def _channel_method(self, number: int, method: int, fields: list[Any]) -> None:
+        channel = self._channels.get(number)
+        if channel is None:
+            self._open_channel(number, method)
+        elif channel.closing:
+            if method == methods.CHANNEL_CLOSE:  # it crossed ours; the client's close-ok is still to come
+                self._outbox.method(number, methods.CHANNEL_CLOSE_OK, [])
+            elif method == methods.CHANNEL_CLOSE_OK:
+                del self._channels[number]
+        elif method == methods.CHANNEL_CLOSE and channel.expects_method():
+            channel.closing = True
+            channel.core.close()
+            del self._channels[number]
+            self._outbox.method(number, methods.CHANNEL_CLOSE_OK, [])
+        else:
+            channel.receive_method(method, fields)
+
+    def _open_channel(self, number: int, method: int) -> None:
+        if self._connection is None:
+            raise AmqpError(UNEXPECTED_FRAME, f"a frame on channel {number} before the connection is open")
+        if len(self._channels) >= self._channel_max:
+            reason = (
+                f"number of channels opened ({len(self._channels)}) has reached the negotiated channel_max"
+            )
+            raise AmqpError(NOT_ALLOWED, f"{reason} ({self._channel_max})")
+        if method != methods.CHANNEL_OPEN:
+            raise AmqpError(CHANNEL_ERROR, "expected 'channel.open'")
+        channel = self._channels[number] = WireChannel(number, self._connection, self._shared)
+        if self._paused:
+            channel.core.pause(True)
+        self._outbox.method(number, methods.CHANNEL_OPEN_OK, [b""])
+
+    def _connection_method(self, method: int, fields: list[Any]) -> None:
+        state = self._state
+        rules = self._node.rules
+        if method == methods.CONNECTION_CLOSE:
+            self.connection_lost()
+            self._outbox.method(0, methods.CONNECTION_CLOSE_OK, [])
+        elif state == _CLOSING:
+            if method == methods.CONNECTION_CLOSE_OK:
+                self._state = _CLOSED
+        elif state == _STARTING and method == methods.CONNECTION_START_OK:
+            client_properties, mechanism, response, _locale = fields
+            self._user = handshake.login_user(rules, mechanism, response)
+            self.name = handshake.connection_name(client_properties, self.name)
+            self._shared.cancel_notices = handshake.wants_cancel_notices(client_properties)
+            self._state = _TUNING
+            offer: list[object] = [handshake.CHANNEL_MAX, handshake.FRAME_MAX, handshake.HEARTBEAT_S]
+            self._outbox.method(0, methods.CONNECTION_TUNE, offer)
+        elif state == _TUNING and method == methods.CONNECTION_TUNE_OK:
+            handshake.check_tuning(rules, fields[0], fields[1])
+            self._channel_max = fields[0]
+            self._outbox.frame_max = fields[1]
+            self.heartbeat_s = fields[2]
+            self._state = _OPENING
+        elif state == _OPENING and method == methods.CONNECTION_OPEN:
+            connection = self._connection = self._node.connect(self.name, self._user)
+            connection.on_forced_close = self.ask_to_close
+            self._state = _RUNNING
+            self._outbox.method(0, methods.CONNECTION_OPEN_OK, [""])
+        elif state == _RUNNING and method == methods.CONNECTION_UPDATE_SECRET:
+            self._outbox.method(0, methods.CONNECTION_UPDATE_SECRET_OK, [])
+        else:
+            raise AmqpError(CHANNEL_ERROR, f"unexpected method in connection state {_STATE_NAMES[state]}")
+
+    def _throttle(self) -> None:
+        if self._outbox.size() > self._backlog_bytes:
+            self._paused = True
+            for channel in self._channels.values():
+                if not channel.closing:
+                    channel.core.pause(True)
+
+    def _abort(self, reason: str) -> None:
+        """Close without waiting for an answer, because we no longer know where frames start."""
+        self.ask_to_close(AmqpError(FRAME_ERROR, reason))
+        self._state = _CLOSED
+
+    def _silence_channels(self) -> None:
+        for channel in self._channels.values():
+            if not channel.closing:
+                channel.closing = True
+                channel.core.pause(True)
+
+    def _release(self) -> None:
+        self._silence_channels()
+        self._channels.clear()
+        connection, self._connection = self._connection, None
+        if connection is not None and connection.is_open:
+            connection.close()
