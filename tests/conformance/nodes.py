@@ -44,6 +44,15 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
+def started_at(pid: int) -> int | None:
+    """When a live process started, in clock ticks."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else int(fields[19])
+
+
 def wait_for(condition: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
@@ -61,6 +70,7 @@ class Node:
     ports: list[int]  # AMQP, management, distribution, epmd
     config: str = ""  # further lines of rabbitmq.conf
     pids: dict[str, int] = field(default_factory=dict)
+    started: dict[str, int | None] = field(default_factory=dict)  # by process id
 
     @classmethod
     def create(
@@ -148,6 +158,7 @@ class Node:
                 ],
                 setpgroup=0,
             )
+        self.started[str(self.pids[name])] = started_at(self.pids[name])
         self.path("node.json").write_text(json.dumps(asdict(self)))
 
     def has_booted(self) -> bool:
@@ -161,14 +172,12 @@ class Node:
         """False too for a later process that was given the same id."""
         with suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
-        try:
-            return f"HOME={self.folder}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-        except OSError:
-            return False
+        return started_at(pid) == (self.started.get(str(pid)) or -1)
 
     def stop(self) -> None:
         """A clean shutdown."""
-        self.pids = Node.load(self.folder).pids  # another process may have restarted it
+        latest = Node.load(self.folder)  # another process may have restarted it
+        self.pids, self.started = latest.pids, latest.started
         for pid in (self.pids.get("broker"), self.pids.get("epmd")):
             if pid and self.is_running(pid):
                 os.kill(pid, signal.SIGTERM)
