@@ -1,0 +1,128 @@
+"""Run many programs at once on a real node, each in its own virtual host, and keep the answers on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from generator import WINDOW_S
+from nodes import Node
+from player import Json, Player
+from targets import RealBroker, Target
+
+Steps = list[Json]
+Run = list[Json]  # one result per step
+
+AT_ONCE = 150
+PER_RESTART = 60
+TRIES = 5
+
+
+class Late(Exception):
+    """A real run fell so far behind that a timer may have fired in the middle of a round."""
+
+
+def play(steps: Steps, target: Target) -> Run:
+    results: Run = []
+    deadline = None
+
+    def keep_time() -> None:
+        if deadline is not None and target.now() > deadline:
+            raise Late
+
+    with closing(Player(target)) as player:
+        for step in steps:
+            if step["op"] == "sleep" and player.origin is not None:
+                deadline = player.origin + step["until"]
+            keep_time()
+            try:
+                results.append(player.play(step))
+            except Exception as error:  # pika's own refusals are answers too, and a crash is a difference
+                results.append({"error": type(error).__name__, "text": str(error)})
+            if step["op"] == "sleep":
+                deadline = player.origin + step["until"] + WINDOW_S
+            elif step["op"] == "restart":
+                deadline = None
+        keep_time()
+    return results
+
+
+def restarts(steps: Steps) -> bool:
+    return any(step["op"] == "restart" for step in steps)
+
+
+class SharedRestart(RealBroker):
+    """The node restarts once, when all the programs of a batch have asked for it."""
+
+    def __init__(self, node: Node, barrier: threading.Barrier) -> None:
+        super().__init__(f"{node.url}?heartbeat=0", node.management)
+        self.barrier = barrier
+        self.has_waited = False
+
+    def restart(self) -> None:
+        self.has_waited = True
+        self.barrier.wait(timeout=120)
+
+
+class Recorder:
+    """Real runs by program. Without a node it has only those that `path` holds."""
+
+    def __init__(self, path: Path, node: Node | None, per_second: float) -> None:
+        self.path, self.node, self.per_second = path, node, per_second
+        self.lock = threading.Lock()
+        self.late = 0
+        self.known: dict[str, list[Run]] = defaultdict(list)
+        for line in path.read_text().splitlines() if path.exists() else []:
+            key, run = json.loads(line)
+            self.known[key].append(run)
+
+    @staticmethod
+    def key(steps: Steps) -> str:
+        return hashlib.sha256(json.dumps(steps).encode()).hexdigest()[:20]
+
+    def runs(self, steps: Steps) -> list[Run]:
+        return self.known[self.key(steps)]
+
+    def record(self, programs: list[Steps], count: int = 1) -> None:
+        """Makes up the runs of each program to `count`. Late runs are thrown away and tried again."""
+        distinct = {self.key(steps): steps for steps in programs}.values()
+        for _ in range(TRIES if self.node else 0):
+            wanted = [
+                steps for number in range(count) for steps in distinct if len(self.runs(steps)) <= number
+            ]
+            self.run_batch([steps for steps in wanted if not restarts(steps)])
+            restarting = [steps for steps in wanted if restarts(steps)]
+            for first in range(0, len(restarting), PER_RESTART):
+                self.run_batch(restarting[first : first + PER_RESTART])
+
+    def run_batch(self, batch: list[Steps]) -> None:
+        barrier = threading.Barrier(len(batch) or 1, self.node.restart)
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            futures = []
+            for steps in sorted(batch, key=lambda steps: -max(step.get("until", 0) for step in steps)):
+                futures.append(pool.submit(self.run, steps, barrier))
+                time.sleep(1 / self.per_second)
+            for future in futures:
+                future.result()
+
+    def run(self, steps: Steps, barrier: threading.Barrier) -> None:
+        with closing(SharedRestart(self.node, barrier)) as target:
+            try:
+                run = play(steps, target)
+            except Late:
+                self.late += 1
+                if restarts(steps) and not target.has_waited:
+                    with suppress(threading.BrokenBarrierError):
+                        target.restart()
+                return
+        if barrier.broken:
+            return
+        with self.lock, self.path.open("a") as file:
+            self.runs(steps).append(run)
+            file.write(json.dumps([self.key(steps), run]) + "\n")
