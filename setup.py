@@ -6,7 +6,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 SOURCE = Path("sim/rabbitsim")
-COMPILED = ["core/**/*.py", "workload/*.py", "amqp/codec.py", "amqp/session.py"]
+PROTOCOL = ["methods", "codec", "outbox", "channel", "session"]
+COMPILED = ["core/**/*.py", "workload/*.py", *(f"amqp/{name}.py" for name in PROTOCOL)]
 # Subclasses of built-in types, which mypyc cannot make native.
 INTERPRETED = {"__init__.py", "fields.py"}
 

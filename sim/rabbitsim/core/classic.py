@@ -1,0 +1,148 @@
+"""Classic queues."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i64
+
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.message import Message
+from rabbitsim.core.queue import Declaration, Queue
+from rabbitsim.core.settings import REJECT_PUBLISH_DLX, Settings
+
+if TYPE_CHECKING:
+    from rabbitsim.core.node import Node
+
+
+@final
+class ClassicQueue(Queue):
+    def __init__(self, node: Node, declared: Declaration, settings: Settings) -> None:
+        super().__init__(node, declared, settings, int(declared.arguments.get("x-max-priority", 0)))
+        self._may_expire = False  # some message has had a TTL
+
+    def refuses(self, message: Message) -> bool:
+        if self.settings.drops_head:
+            return False
+        arriving: i64 = 1 if self.work is None else 1 + self.work.process.mailbox.count
+        if not self._over_limit(arriving, i64(message.size)):
+            return False
+        if self.settings.overflow == REJECT_PUBLISH_DLX:
+            self.overflow(message)
+            self.finish_step()
+        else:
+            self.turn_away(message)
+        return True
+
+    def accept(self, message: Message) -> None:
+        self.stamp(message)
+        if message.expires_us != NEVER:
+            self._may_expire = True
+        consumer = self.line.take() if self.store.count == 0 else None
+        if consumer is not None:
+            self.line.join(consumer)
+            self.hand_over(consumer, message)
+        else:
+            message.redelivered = message.failures > 0
+            self.store.push(message, self._level(message))
+            self.count_in(message)
+            # Entering a queue that already has a head sets no timer, even by overtaking it.
+            if self.settings.limited and self._trim():
+                if self.store.count > 1 or message.expires_us != NEVER:
+                    self._expire_head()
+            elif self.store.count == 1:
+                self._expire_head()
+        self.finish_step()
+
+    def get(self) -> Message | None:
+        self.renew_lease()
+        return None if self.store.count == 0 else self._fetch()
+
+    def take_back(self, messages: list[Message], failed: bool) -> None:
+        for message in messages[::-1]:
+            message.redelivered = True
+            if failed and self.node.rules.counts_failures:
+                message.failures += 1
+            self.store.restore(message, self._level(message))
+            self.count_in(message)
+        self._trim()
+        self._expire_head()
+
+    def run(self) -> None:
+        while self.store.count > 0 and self.line.first is not None and not self.must_wait():
+            consumer = self.line.take()
+            if consumer is None:
+                break
+            self.line.join(consumer)
+            self.hand_over(consumer, self._fetch())
+        self.finish_step()
+
+    def resume(self) -> None:
+        self._trim()
+        self._expire_head()
+        self.run()
+
+    def drain(self) -> list[Message]:
+        messages = self.store.drain()
+        for message in messages:
+            self.count_out(message)
+        return messages
+
+    def forget_transient(self) -> list[Message]:
+        """What a restart loses."""
+        lost: list[Message] = []
+        for message in self.drain():
+            if message.envelope.persistent:
+                self.store.push(message, self._level(message))
+                self.count_in(message)
+            else:
+                lost.append(message)
+        return lost
+
+    def redeclared(self) -> None:
+        self.renew_lease()
+
+    def _level(self, message: Message) -> i64:
+        return max(0, min(i64(message.priority), self.top_level))
+
+    def _pop(self) -> Message:
+        message = self.store.pop(self.store.top_level())
+        self.count_out(message)
+        return message
+
+    def _fetch(self) -> Message:
+        # The check comes after the taking, so a message that overtook the head is delivered even if expired.
+        message = self._pop()
+        if self._may_expire:
+            self.note_head_left(message, self.clock.now_us)
+            self._expire_head()
+        return message
+
+    def _expire_head(self) -> None:
+        if not self._may_expire:
+            return
+        while self.store.count > 0:
+            head = self.store.head(self.store.top_level())
+            assert head is not None
+            if head.expires_us > self.clock.now_us:
+                if head.expires_us != NEVER and self.running:
+                    self.wake_by(head.expires_us)
+                break
+            if self.must_wait():
+                return
+            self.expire(self._pop())
+        if self.work is not None:
+            self.work.catch_up()
+
+    def _over_limit(self, extra_messages: i64, extra_bytes: i64) -> bool:
+        return (
+            self.store.count + extra_messages > self.settings.max_length
+            or self.ready_bytes + extra_bytes > self.settings.max_bytes
+        )
+
+    def _trim(self) -> bool:
+        dropped = False
+        while self.settings.limited and self.settings.drops_head and self._over_limit(0, 0):
+            self.overflow(self._pop())
+            dropped = True
+        return dropped

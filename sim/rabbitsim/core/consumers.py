@@ -1,0 +1,77 @@
+"""Consumers, and whose turn it is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i32, i64
+
+from rabbitsim.core.clock import NEVER
+
+if TYPE_CHECKING:
+    from rabbitsim.core.channel import Channel
+    from rabbitsim.core.queue import Queue
+
+
+@final
+class Consumer:
+    """A subscription, or the taker of one `basic.get`."""
+
+    def __init__(self, channel: Channel, queue: Queue, tag: str, number: i32, no_ack: bool) -> None:
+        self.channel = channel
+        self.queue = queue
+        self.tag = tag
+        self.number = number
+        self.no_ack = no_ack
+        self.exclusive = False
+        self.priority: i64 = 0
+        self.prefetch: i64 = NEVER
+        self.timeout_us: i64 = NEVER
+        self.unacked: i64 = 0
+        self.subscribed = False
+        self.active = False  # subscribed, and not standing by for a single active consumer
+        self.in_line = False
+        self.behind: Consumer | None = None
+
+    def has_room(self) -> bool:
+        return self.unacked < self.prefetch and (not self.channel.restricted or self.channel.has_room(self))
+
+
+@final
+class Line:
+    """Consumers that may have room, by priority and then by turn. O(1) while their priorities are equal."""
+
+    def __init__(self) -> None:
+        self.first: Consumer | None = None
+        self._last: Consumer | None = None
+
+    def join(self, consumer: Consumer) -> None:
+        consumer.in_line = True
+        ahead = self._last
+        if ahead is not None and ahead.priority < consumer.priority:
+            ahead = None
+            behind = self.first
+            while behind is not None and behind.priority >= consumer.priority:
+                ahead = behind
+                behind = behind.behind
+            consumer.behind = behind
+        else:
+            self._last = consumer
+        if ahead is None:
+            self.first = consumer
+        else:
+            ahead.behind = consumer
+
+    def take(self) -> Consumer | None:
+        """The next consumer with room. Those without leave the line until they are given room."""
+        while True:
+            consumer = self.first
+            if consumer is None:
+                return None
+            self.first = consumer.behind
+            if self.first is None:
+                self._last = None
+            consumer.behind = None
+            consumer.in_line = False
+            if consumer.active and consumer.has_room():
+                return consumer

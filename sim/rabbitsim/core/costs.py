@@ -1,0 +1,55 @@
+"""What a broker's work costs in time and memory. Times are nanoseconds of one core."""
+
+from __future__ import annotations
+
+from typing import final
+
+from mypy_extensions import i64
+
+
+@final
+class QueueCosts:
+    """The costs of one queue type."""
+
+    def __init__(self, values: dict[str, float]) -> None:
+        self.write_ns = _ns(values["write_us"])
+        self.transient_write_ns = _ns(values["transient_write_us"])
+        self.write_ns_per_kb = _ns(values["write_us_per_kb"])
+        self.write_ns_per_level = _ns(values["write_us_per_level"])
+        self.read_ns = _ns(values["read_us"])
+        self.read_ns_per_level = _ns(values["read_us_per_level"])
+        self.deliver_ns = _ns(values["deliver_us"])
+        self.dead_letter_ns = _ns(values["dead_letter_us"])
+        self.long_mailbox_ns_per_level = _ns(values["long_mailbox_us_per_level"])
+        self.message_bytes: i64 = round(values["message_bytes"])
+        self.message_bytes_per_level: i64 = round(values["message_bytes_per_level"])
+        self.dead_letter_bytes: i64 = round(values["dead_letter_bytes"])
+        self.queue_bytes: i64 = round(values["queue_bytes"])
+        self.declare_ns = _ns(values["declare_us"])
+
+
+@final
+class Costs:
+    """Built from a profile's sections, whose keys the calibration page explains."""
+
+    def __init__(self, sections: dict[str, dict[str, float]]) -> None:
+        node, channel, plugin = sections["node"], sections["channel"], sections["plugin"]
+        self.core_share: i64 = round(1024 / node["cores"])  # of the node that one core is, in 1/1024
+        self.idle_bytes: i64 = round(node["idle_mb"] * 1e6)
+        self.watermark_bytes: i64 = round(node["watermark_mb"] * 1e6)
+        self.latency_us: i64 = round(node["latency_us"])
+        self.mailbox_bytes: i64 = round(node["mailbox_bytes"])
+        self.long_mailbox: i64 = max(1, round(node["long_mailbox"]))
+        self.publish_ns = _ns(channel["publish_us"])
+        self.deliver_ns = _ns(channel["deliver_us"])
+        self.channel_ns_per_kb = _ns(channel["us_per_kb"])
+        self.store_ns = _ns(plugin["store_us"])
+        self.store_ns_per_kb = _ns(plugin["store_us_per_kb"])
+        self.release_ns = _ns(plugin["release_us"])
+        self.plugin_bytes: i64 = round(plugin["message_bytes"])
+        self.classic = QueueCosts(sections["classic"])
+        self.quorum = QueueCosts(sections["quorum"])
+
+
+def _ns(time_us: float) -> i64:
+    return round(time_us * 1000)

@@ -1,0 +1,157 @@
+"""Exchanges, their bindings, and which bindings a message matches."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i32, i64
+
+from rabbitsim.core.envelope import Envelope, Table
+from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.tables import choice_fault, same_value
+from rabbitsim.core.versions import Rules
+
+TYPES: Final = ["direct", "topic", "fanout", "headers"]
+DELAYED: Final = "x-delayed-message"
+MATCH_MODES: Final = ["all", "any", "all-with-x", "any-with-x"]
+
+
+@final
+class Binding:
+    def __init__(self, source: str, destination: str, to_queue: bool, key: str, arguments: Table) -> None:
+        self.source = source
+        self.destination = destination
+        self.to_queue = to_queue
+        self.key = key
+        self.arguments = arguments
+        spelled = repr(sorted(arguments.items())) if arguments else ""
+        self.identity = (source, destination, to_queue, key, spelled)
+
+    def matches_headers(self, headers: Table) -> bool:
+        mode: str = self.arguments.get("x-match", "all")
+        wants_all = mode.startswith("all")
+        for name, value in self.arguments.items():
+            if name == "x-match" or (name.startswith("x-") and not mode.endswith("-with-x")):
+                continue
+            if (name in headers and (value is None or same_value(value, headers[name]))) != wants_all:
+                return not wants_all
+        return wants_all
+
+
+@final
+class Branch:
+    """A node of the index of binding keys. Lookups cost nothing for the bindings that do not match."""
+
+    def __init__(self) -> None:
+        self.children: dict[str, Branch] = {}
+        self.bindings: dict[object, Binding] = {}
+        self.visit: i64 = -1
+
+
+@final
+class Exchange:
+    def __init__(
+        self, name: str, type: str, durable: bool, auto_delete: bool, internal: bool, arguments: Table
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.durable = durable
+        self.auto_delete = auto_delete
+        self.internal = internal
+        self.arguments = arguments
+        self.delays = type == DELAYED
+        self.routes_as: str = arguments["x-delayed-type"] if type == DELAYED else type
+        self.alternate: str | None = None
+        self.bindings: dict[object, Binding] = {}
+        self.plugin_number: i32 = -1
+        self._root = Branch()
+        self._visit: i64 = 0
+
+    def bind(self, binding: Binding) -> None:
+        self.bindings[binding.identity] = binding
+        branch = self._root
+        for word in self._path(binding.key):
+            child = branch.children.get(word)
+            if child is None:
+                child = branch.children[word] = Branch()
+            branch = child
+        branch.bindings[binding.identity] = binding
+
+    def unbind(self, binding: Binding) -> None:
+        del self.bindings[binding.identity]
+        words = self._path(binding.key)
+        trail = [self._root]
+        for word in words:
+            trail.append(trail[-1].children[word])
+        del trail[-1].bindings[binding.identity]
+        while words and not trail[-1].bindings and not trail[-1].children:
+            trail.pop()
+            del trail[-1].children[words.pop()]
+
+    def check_binding(self, arguments: Table) -> None:
+        fault = choice_fault(arguments.get("x-match", "all"), MATCH_MODES)
+        if self.routes_as == "headers" and fault is not None:
+            raise AmqpError(PRECONDITION_FAILED, f"Invalid x-match field value: {fault}")
+
+    def matching(self, envelope: Envelope) -> list[Binding]:
+        if self.routes_as == "fanout":
+            return list(self.bindings.values())
+        if self.routes_as == "headers":
+            headers = envelope.headers()
+            return [binding for binding in self.bindings.values() if binding.matches_headers(headers)]
+        found: list[Binding] = []
+        for key in envelope.keys:
+            if self.routes_as == "topic":
+                for branch in self._topic_ends(self._path(key)):
+                    found.extend(branch.bindings.values())
+            elif key in self._root.children:
+                found.extend(self._root.children[key].bindings.values())
+        return found
+
+    def _path(self, key: str) -> list[str]:
+        if self.routes_as != "topic":
+            return [key]
+        return key.split(".") if key else []
+
+    def _topic_ends(self, words: list[str]) -> list[Branch]:
+        """Follow every pattern at once, word by word, so that no run of `#` makes the search exponential."""
+        current: list[Branch] = []
+        hashes: list[Branch] = []  # once reached, a `#` goes on matching
+        self._visit += 1
+        self._reach(self._root, current, hashes, False)
+        for word in words:
+            following: list[Branch] = []
+            self._visit += 1
+            for branch in list(hashes):
+                self._reach(branch, following, hashes, False)
+            for branch in current:
+                self._reach(branch.children.get(word), following, hashes, False)
+                self._reach(branch.children.get("*"), following, hashes, False)
+            if not following:
+                return following
+            current = following
+        return current
+
+    def _reach(
+        self, branch: Branch | None, reached: list[Branch], hashes: list[Branch], is_hash: bool
+    ) -> None:
+        if branch is None or branch.visit == self._visit:
+            return
+        branch.visit = self._visit
+        reached.append(branch)
+        if is_hash and branch not in hashes:
+            hashes.append(branch)
+        self._reach(branch.children.get("#"), reached, hashes, True)
+
+
+def check_type(type: str, rules: Rules) -> None:
+    if type in TYPES or (type == DELAYED and rules.has_delay_plugin):
+        return
+    hint = f": RabbitMQ {rules.version} cannot run the delayed-message plugin" if type == DELAYED else ""
+    raise AmqpError(PRECONDITION_FAILED, f"unknown exchange type '{type}'{hint}")
+
+
+def check_delayed_type(arguments: Table) -> None:
+    if arguments.get("x-delayed-type") not in TYPES:
+        reason = f"Invalid argument, 'x-delayed-type' must be an existing exchange type: {', '.join(TYPES)}"
+        raise AmqpError(PRECONDITION_FAILED, reason)

@@ -1,0 +1,78 @@
+"""One copy of a published message, on its way through the broker."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i16, i32, i64, mypyc_attr
+
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.envelope import Envelope, Table
+from rabbitsim.core.fields import Long
+
+UNSET: Final = -1
+LONGEST_DELAY_MS: Final = 2**32 - 1
+UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` string that is not a number
+
+
+@final
+@mypyc_attr(acyclic=True)  # keeps millions of messages out of the cycle collector
+class Message:
+    # Narrow fields keep a message within two cache lines' worth of memory.
+    def __init__(self, envelope: Envelope, number: i32, row: i32, size: i32, priority: i16) -> None:
+        self.order: i64 = 0  # its place in the queue or wheel that holds it
+        self.envelope = envelope
+        self.delay_ms: i64 = 0  # its `x-delay`
+        self.expiration_ms: i64 = UNSET
+        self.expires_us: i64 = NEVER
+        self.handled_us: i64 = 0  # under a cost profile, when the work done on it so far ends
+        self.enqueued_us: i64 = UNSET
+        self.delivered_us: i64 = UNSET
+        self.started_us: i64 = UNSET
+        self.number = number
+        self.row = row
+        self.size = size
+        self.footprint: i32 = 0  # bytes of broker memory
+        self.queue: i32 = UNSET
+        self.consumer: i32 = UNSET
+        self.exchange: i32 = UNSET  # the delayed exchange that holds it
+        self.attempts: i32 = 0
+        self.failures: i32 = 0  # the broker's delivery count
+        self.returns: i32 = 0  # how often its quorum queue got it back
+        self.priority = priority
+        self.redelivered = False
+        self.counts_returns = False  # shows `returns` in a header of its own
+        self.delayed = False  # counted among the messages that wait for their time
+        self.traced = False
+
+    def branch(self, row: i32) -> Message:
+        """A further copy, with the same past."""
+        copy = Message(self.envelope, self.number, row, self.size, self.priority)
+        copy.delay_ms = self.delay_ms
+        copy.expiration_ms = self.expiration_ms
+        copy.handled_us = self.handled_us
+        copy.attempts = self.attempts
+        copy.failures = self.failures
+        copy.consumer = self.consumer
+        copy.traced = self.traced
+        return copy
+
+    def asks_for_delay(self) -> bool:
+        return (0 < self.delay_ms <= LONGEST_DELAY_MS) or self.delay_ms == UNREADABLE_DELAY
+
+    def touch(self) -> i64:
+        """Read from each cache line of the message."""
+        return self.order + self.enqueued_us + i64(self.priority)
+
+    def properties(self) -> Table:
+        """The properties as a consumer sees them. Broker-written headers are built only here."""
+        envelope = self.envelope
+        if self.returns == 0 and not envelope.deaths:
+            return envelope.properties
+        headers = envelope.headers()
+        if self.returns > 0:
+            if self.counts_returns:
+                headers["x-acquired-count"] = Long(self.returns)
+            if self.failures > 0:
+                headers["x-delivery-count"] = Long(self.failures)
+        return {**envelope.properties, "headers": headers}

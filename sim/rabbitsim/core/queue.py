@@ -1,0 +1,348 @@
+"""What classic and quorum queues have in common: counting, consumers, handing over, and the `x-expires` lease."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i64
+
+from rabbitsim.core.arguments import CLASSIC
+from rabbitsim.core.clock import NEVER, Timer
+from rabbitsim.core.consumers import Consumer, Line
+from rabbitsim.core.envelope import EXPIRED, MAXLEN, REJECTED, Table
+from rabbitsim.core.journal import Incident
+from rabbitsim.core.ledger import OVERFLOWED
+from rabbitsim.core.message import UNSET, Message
+from rabbitsim.core.process import Process, Station
+from rabbitsim.core.queue_work import QueueWork
+from rabbitsim.core.settings import Settings
+from rabbitsim.core.store import PriorityStore
+
+if TYPE_CHECKING:
+    from rabbitsim.core.connection import Connection
+    from rabbitsim.core.exchange import Binding
+    from rabbitsim.core.node import Node
+
+
+@final
+class Declaration:
+    def __init__(
+        self,
+        name: str,
+        type: str,
+        durable: bool,
+        owner: Connection | None,
+        auto_delete: bool,
+        arguments: Table,
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.durable = durable
+        self.owner = owner  # of an exclusive queue
+        self.auto_delete = auto_delete
+        self.arguments = arguments
+
+
+@final
+class ExpiryTimer(Timer):
+    def __init__(self, queue: Queue) -> None:
+        super().__init__()
+        self.queue = queue
+
+    def fire(self) -> None:
+        self.queue.resume()
+
+
+@final
+class LeaseTimer(Timer):
+    def __init__(self, queue: Queue) -> None:
+        super().__init__()
+        self.queue = queue
+
+    def fire(self) -> None:
+        self.queue.end_lease()
+
+
+class Queue(Station):
+    def __init__(self, node: Node, declared: Declaration, settings: Settings, top_level: i64) -> None:
+        self.node = node
+        self.clock = node.clock
+        self.history = node.history
+        self.declared = declared
+        self.name = declared.name
+        self.settings = settings
+        self.settings_number: i64 = node.clock.next_order()
+        self.tally = node.history.tally(declared.name)
+        self.bindings: dict[object, Binding] = {}
+        self.top_level = top_level
+        self.store = PriorityStore(top_level)
+        self.ready_bytes: i64 = 0
+        self.consumers: list[Consumer] = []
+        self.line = Line()
+        self.single_active: bool = declared.arguments.get("x-single-active-consumer") is True
+        self.consumed = (
+            False  # otherwise what it holds with a TTL and a dead-letter exchange counts as delayed
+        )
+        self.running = True
+        self.work: QueueWork | None = None
+        self.expiry_timer: Timer | None = None
+        self._lease_timer: Timer | None = None
+        self._leased_us: i64 = 0
+        # The head that kept later messages from expiring, and until when.
+        self._blocker: i64 = UNSET
+        self._blocked_until_us: i64 = 0
+        self._blocking: Incident | None = None
+
+    # Each queue type supplies these, and `accept` and `resume`.
+
+    def refuses(self, message: Message) -> bool:
+        """Whether the queue is too full for the message. If so it has disposed of it."""
+        raise NotImplementedError
+
+    def get(self) -> Message | None:
+        """For `basic.get`: the next message. `run` follows once it is handed over."""
+        raise NotImplementedError
+
+    def take_back(self, messages: list[Message], failed: bool) -> None:
+        """Requeue, oldest first. `run` follows."""
+        raise NotImplementedError
+
+    def run(self) -> None:
+        """Deliver what can be delivered. Every change ends with this."""
+        raise NotImplementedError
+
+    def drain(self) -> list[Message]:
+        """Remove the messages that a purge removes."""
+        raise NotImplementedError
+
+    def peek(self) -> list[Message]:
+        """The ready messages, by priority and age."""
+        return self.store.contents()
+
+    def held(self) -> list[Message]:
+        """Messages that are here but neither ready nor with a consumer."""
+        return [] if self.work is None else self.work.process.mailbox.contents()
+
+    def keep_dead_letter(self, message: Message) -> None:
+        raise NotImplementedError
+
+    @property
+    def ready(self) -> int:
+        return self.tally.ready
+
+    @property
+    def unacked(self) -> int:
+        return self.tally.unacked
+
+    def unacked_messages(self) -> list[Message]:
+        return [message for channel in self.node.channels() for message in channel.unacked.messages_of(self)]
+
+    def consumer_count(self) -> int:
+        return len(self.consumers)
+
+    def open(self) -> None:
+        """Begin to work, after the declare."""
+        machine = self.node.machine
+        if machine is not None:
+            classic = self.declared.type == CLASSIC
+            costs = machine.costs.classic if classic else machine.costs.quorum
+            extra_levels: i64 = self.top_level if classic else 0
+            self.work = QueueWork(Process(machine, self, False), costs, extra_levels, self.declared.durable)
+            machine.allocate(costs.queue_bytes)
+        self.renew_lease()
+
+    def stop(self) -> None:
+        """Cease to work, until `start`."""
+        self.running = False
+        for timer in (self.expiry_timer, self._lease_timer, None if self.work is None else self.work.process):
+            if timer is not None:
+                self.clock.disarm(timer)
+
+    def start(self) -> None:
+        self.running = True
+        self.renew_lease()
+        self.resume()
+
+    def discard(self) -> list[Message]:
+        """Cease for good, and give up every message that no consumer has."""
+        self.stop()
+        messages = self.drain()
+        if self.work is not None:
+            messages += self.work.process.mailbox.drain()
+            self.work.forget()
+            self.work.machine.allocate(-self.work.costs.queue_bytes)
+            self.work.process.station = None
+        # These refer back to the queue, which would otherwise wait for the cycle collector.
+        self.expiry_timer = self._lease_timer = None
+        return messages
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.settings_number = self.clock.next_order()
+        self.renew_lease()
+        self.resume()
+
+    # Messages coming and going
+
+    def receive(self, message: Message) -> bool:
+        """The one way in. False if the queue is full."""
+        message.queue = self.tally.number
+        message.delivered_us = message.started_us = UNSET
+        if self.settings.limited and self.refuses(message):
+            return False
+        if self.work is None or self.work.process.admits(message):
+            self.accept(message)
+        return True
+
+    def turn_away(self, message: Message) -> None:
+        message.enqueued_us = UNSET
+        self.node.journal.report("overflow", self.name, message, self.settings.overflow)
+        self.node.finish(message, OVERFLOWED)
+
+    def stamp(self, message: Message) -> None:
+        """Begin the message's stay."""
+        now_us = self.clock.now_us
+        if self.work is not None:
+            self.work.write(message, self.tally.ready)
+            now_us = message.handled_us
+        self.tally.entered += 1
+        message.order = self.tally.entered
+        message.enqueued_us = now_us
+        message.returns = 0
+        message.redelivered = False
+        ttl_us = self.settings.ttl_us
+        if message.expiration_ms >= 0:
+            ttl_us = min(ttl_us, message.expiration_ms * 1000)
+        message.expires_us = NEVER if ttl_us == NEVER else now_us + ttl_us
+        if message.traced:
+            self.node.journal.hop(message, "enqueued", self.name, str(self.tally.ready))
+
+    def count_in(self, message: Message) -> None:
+        self.tally.ready += 1
+        self.ready_bytes += i64(message.size)
+        if (
+            message.expires_us != NEVER
+            and not self.consumed
+            and self.settings.dead_letter_exchange is not None
+        ):
+            self.begin_delay(message)
+
+    def count_out(self, message: Message) -> None:
+        self.tally.ready -= 1
+        self.ready_bytes -= i64(message.size)
+        if message.delayed:
+            self.end_delay(message)
+
+    def begin_delay(self, message: Message) -> None:
+        self.tally.delayed += 1
+        self.history.begin_delay(message)
+
+    def end_delay(self, message: Message) -> None:
+        self.tally.delayed -= 1
+        self.history.end_delay(message)
+
+    def must_wait(self) -> bool:
+        """Whether the queue is stopped or its process has no time just now."""
+        return not self.running or (self.work is not None and self.work.process.defers())
+
+    def hand_over(self, consumer: Consumer, message: Message) -> None:
+        if self.work is not None:
+            self.work.deliver(message)
+        consumer.channel.deliver(consumer, message)
+
+    def finish_step(self) -> None:
+        self.history.note_change(self.tally)
+        if self.node.dead_letters.outbox.count > 0:
+            self.node.dead_letters.flush()
+
+    def reject(self, message: Message, failed: bool) -> None:
+        if failed and self.node.rules.counts_failures:
+            message.failures += 1
+        self.dead_letter(message, REJECTED)
+
+    def overflow(self, message: Message) -> None:
+        self.node.journal.report("overflow", self.name, message, self.settings.overflow)
+        self.dead_letter(message, MAXLEN)
+
+    def dead_letter(self, message: Message, reason: i64) -> None:
+        if self.work is not None and self.settings.dead_letter_exchange is not None:
+            self.work.dead_letter(message)
+        self.node.dead_letters.add(self, message, reason)
+
+    def expire(self, message: Message) -> None:
+        late_us = self._blocked_until_us - message.expires_us
+        # Under a cost profile neighbours' deadlines can cross by the time that handling them takes.
+        if late_us > (0 if self.work is None else 10_000) and self._blocker != i64(message.number):
+            journal = self.node.journal
+            if self._blocking is None:
+                self._blocking = journal.incident("head-of-line-blocking", self.name, "")
+            journal.count(self._blocking, message, late_us, self._blocker)
+            if message.traced:
+                journal.hop(message, "head-of-line-blocking", self.name, str(self._blocker))
+        self.note_head_left(message, message.expires_us)
+        self.dead_letter(message, EXPIRED)
+
+    def note_head_left(self, message: Message, time_us: i64) -> None:
+        if time_us > self._blocked_until_us:
+            self._blocked_until_us = time_us
+            self._blocker = i64(message.number)
+
+    def wake_by(self, due_us: i64) -> None:
+        """Have the one expiry timer fire no later than this."""
+        timer = self.expiry_timer
+        if timer is None:
+            timer = self.expiry_timer = ExpiryTimer(self)
+        if timer.slot < 0 or due_us < timer.due_us:
+            self.clock.arm(timer, due_us)
+
+    # Consumers
+
+    def subscribe(self, consumer: Consumer) -> None:
+        self.consumed = consumer.subscribed = True
+        self.consumers.append(consumer)
+        if not self.single_active or len(self.consumers) == 1:
+            self._activate(consumer)
+        self.renew_lease()
+        self.run()
+
+    def unsubscribe(self, consumer: Consumer) -> None:
+        """The caller goes on to `run` the queue, or deletes it if it is `abandoned`."""
+        self.consumers.remove(consumer)
+        if self.single_active and consumer.active and self.consumers:
+            self._activate(self.consumers[0])
+        consumer.subscribed = consumer.active = False
+        self.renew_lease()
+
+    def abandoned(self) -> bool:
+        return self.declared.auto_delete and not self.consumers
+
+    def _activate(self, consumer: Consumer) -> None:
+        consumer.active = True
+        self.offer(consumer)
+
+    def offer(self, consumer: Consumer) -> None:
+        """The consumer may have room again."""
+        if consumer.active and not consumer.in_line:
+            self.line.join(consumer)
+
+    # The lease
+
+    def redeclared(self) -> None:
+        """A client has declared the queue again."""
+
+    def renew_lease(self) -> None:
+        timer = self._lease_timer
+        if self.settings.expires_us != NEVER and self.running and self.consumer_count() == 0:
+            if timer is None:
+                timer = self._lease_timer = LeaseTimer(self)
+            self._leased_us = self.clock.now_us
+            self.clock.arm(timer, self.clock.now_us + self.settings.expires_us)
+        elif timer is not None:
+            self.clock.disarm(timer)
+
+    def end_lease(self) -> None:
+        for message in self.peek():
+            self.node.journal.report(
+                "queue-expired-with-messages", self.name, message, self.declared.type, 0, self._leased_us
+            )
+        self.node.topology.delete_queue(self)

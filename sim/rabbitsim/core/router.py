@@ -1,0 +1,130 @@
+"""Takes a message from an exchange to every queue and delay that it is bound for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from rabbitsim.core.envelope import Envelope
+from rabbitsim.core.errors import INTERNAL_ERROR, AmqpError
+from rabbitsim.core.exchange import Exchange
+from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY, Message
+from rabbitsim.core.queue import Queue
+
+if TYPE_CHECKING:
+    from rabbitsim.core.node import Node
+
+MOST_ROUTES: Final = 1_000_000
+
+
+@final
+class Route:
+    def __init__(self, start: Exchange | None) -> None:
+        self.start = start  # None if the exchange does not exist
+        self.queues = vec[Queue]()
+        self.delays = vec[Exchange]()  # delayed exchanges that hold the message
+        self.passed: Exchange | None = None  # a delayed exchange that let it through at once
+        self.cycles: list[str] | None = None  # queues that a dead letter may not enter again
+
+    def leads_nowhere(self) -> bool:
+        return len(self.queues) == 0 and len(self.delays) == 0
+
+
+@final
+class Router:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._epoch: i64 = 0
+        self._routes = vec[Route]()
+
+    def forget(self) -> None:
+        """The topology has changed."""
+        self._epoch += 1
+        if len(self._routes) > 0:
+            self._routes = vec[Route]()
+
+    def route(self, message: Message, start: Exchange | None) -> Route:
+        """From `start`, or else from the exchange on the envelope. An envelope always has the same start."""
+        envelope = message.envelope
+        delayed = message.asks_for_delay()
+        if envelope.route_epoch == self._epoch:
+            known = envelope.route_delayed if delayed else envelope.route_now
+            if known >= 0:
+                return self._routes[known]
+        route = self.explore(envelope, start, delayed)
+        if envelope.shared and len(self._routes) < MOST_ROUTES:
+            if envelope.route_epoch != self._epoch:
+                envelope.route_epoch = self._epoch
+                envelope.route_now = envelope.route_delayed = -1
+            if delayed:
+                envelope.route_delayed = len(self._routes)
+            else:
+                envelope.route_now = len(self._routes)
+            self._routes = append(self._routes, route)
+        return route
+
+    def explore(self, envelope: Envelope, start: Exchange | None, delayed: bool) -> Route:
+        exchanges = self.node.exchanges
+        route = Route(exchanges.get(envelope.exchange if start is None else start.name, start))
+        if route.start is None:
+            return route
+        names: dict[str, None] = {}
+        reached = [route.start]
+        seen = {route.start.name}
+        for exchange in reached:
+            onward: list[str] = []
+            matched = False
+            if exchange.name == "":
+                for key in envelope.keys:
+                    names[key] = None
+            elif exchange.delays and delayed:
+                route.delays = append(route.delays, exchange)
+            else:
+                if exchange.delays:
+                    route.passed = exchange
+                for binding in exchange.matching(envelope):
+                    matched = True
+                    if binding.to_queue:
+                        names[binding.destination] = None
+                    else:
+                        onward.append(binding.destination)
+            if not matched and exchange.alternate is not None:
+                onward.append(exchange.alternate)
+            for name in onward:
+                if name not in seen and name in exchanges:
+                    seen.add(name)
+                    reached.append(exchanges[name])
+        for name in names:
+            queue = self.node.queues.get(name)
+            if queue is None:
+                continue
+            if envelope.just_died and envelope.would_cycle(name):
+                route.cycles = [*(route.cycles or []), name]
+            else:
+                route.queues = append(route.queues, queue)
+        return route
+
+    def send(self, message: Message, route: Route) -> bool:
+        """Hand a copy to each place on a route that leads somewhere. False if a full queue refused one."""
+        node = self.node
+        delays: i64 = len(route.delays)
+        queues: i64 = len(route.queues)
+        if delays > 0 and message.delay_ms == UNREADABLE_DELAY:
+            raise AmqpError(INTERNAL_ERROR, "the x-delay header is a string that is not a number")
+        if message.delay_ms > LONGEST_DELAY_MS and route.passed is not None:
+            node.journal.report("delay-overflow", route.passed.name, message, "", message.delay_ms * 1000)
+        # The original goes last, so that every copy is taken before it changes.
+        for index in range(delays):
+            last = queues == 0 and index == delays - 1
+            node.plugin.receive(
+                message if last else message.branch(node.ledger.new_row()), route.delays[index]
+            )
+        accepted = True
+        for index in range(queues):
+            if not route.queues[index].receive(
+                message if index == queues - 1 else message.branch(node.ledger.new_row())
+            ):
+                accepted = False
+        return accepted

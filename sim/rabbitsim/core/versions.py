@@ -1,0 +1,53 @@
+"""Every difference between the RabbitMQ versions that are modelled."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+VERSIONS: Final = ["3.13", "4.2", "4.3"]
+RELEASES: Final = {"3.13": "3.13.7", "4.2": "4.2.5", "4.3": "4.3.5"}
+
+# How a quorum queue orders priorities.
+NO_PRIORITIES: Final = 0
+HIGH_AND_NORMAL: Final = 1
+STRICT_PRIORITIES: Final = 2
+
+
+@final
+class Rules:
+    def __init__(self, version: str) -> None:
+        since_4_0, since_4_3 = version != "3.13", version == "4.3"
+        self.version = version
+        self.release = RELEASES[version]
+        self.max_message_size: i64 = (16 if since_4_0 else 128) * 1024 * 1024
+        self.frame_min: i64 = 8192 if since_4_0 else 4096
+        self.anonymous_login = since_4_0
+
+        self.has_delay_plugin = not since_4_3
+        # With the default Khepri store. The working behaviour is simulated, and findings warn of this.
+        self.delayed_topic_routes_nothing = version == "4.2"
+        self.transient_exchanges_survive = since_4_0
+        self.allows_transient_shared_queues = not since_4_3
+        self.allows_global_prefetch = not since_4_3
+        self.has_mirroring_policies = not since_4_0
+        # When a single active consumer's channel closes, whether its successor starts before the requeue.
+        self.successor_starts_first = since_4_0
+
+        self.quorum_priorities: i64 = (
+            STRICT_PRIORITIES if since_4_3 else HIGH_AND_NORMAL if since_4_0 else NO_PRIORITIES
+        )
+        self.default_delivery_limit: i64 = 20 if since_4_0 else -1
+        self.unlimited_requeue_goes_last = not since_4_0
+        self.has_delayed_retry = since_4_3
+        # Failed deliveries are counted apart from returns: nack is no failure, and dead letters keep the count.
+        self.counts_failures = since_4_3
+        # The timeout belongs to quorum queues, which take messages back; before, the channel is closed.
+        self.queues_time_consumers_out = since_4_3
+
+
+def rules_for(version: str) -> Rules:
+    if version not in VERSIONS:
+        raise ValueError(f"RabbitMQ {version!r} is not modelled; choose one of {', '.join(VERSIONS)}")
+    return Rules(version)
