@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from librt.strings import BytesWriter
+from mypy_extensions import i64
 
 from rabbitsim.amqp import methods
 from rabbitsim.amqp.codec import Reader
@@ -126,7 +127,7 @@ class WireChannel(Client):
     def on_consume_ok(self, consumer_tag: str) -> None:
         self._reply(self._no_wait_consume, methods.BASIC_CONSUME_OK, [consumer_tag])
 
-    def on_deliver(self, consumer_tag: str, delivery_tag: int, message: Message) -> None:
+    def on_deliver(self, consumer_tag: str, delivery_tag: i64, message: Message) -> None:
         envelope = message.envelope
         fields = [consumer_tag, delivery_tag, message.redelivered, envelope.exchange, envelope.routing_key]
         self._send_message(methods.BASIC_DELIVER, fields, message.properties(), envelope.body)
@@ -140,7 +141,7 @@ class WireChannel(Client):
         fields = [NO_ROUTE, "NO_ROUTE", envelope.exchange, envelope.routing_key]
         self._send_message(methods.BASIC_RETURN, fields, envelope.properties, envelope.body)
 
-    def on_confirm(self, sequence_number: int, accepted: bool) -> None:
+    def on_confirm(self, sequence_number: i64, accepted: bool) -> None:
         if accepted:
             self._send(methods.BASIC_ACK, [sequence_number, False])
         else:
