@@ -1,0 +1,145 @@
+"""The public `Broker`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import simpy
+
+from rabbitsim.broker.driver import Driver
+from rabbitsim.broker.waiting import Scheduler
+from rabbitsim.core.errors import AmqpError
+from rabbitsim.core.node import Node
+from rabbitsim.core.versions import VERSIONS, rules_for
+from rabbitsim.errors import InputError, shown
+from rabbitsim.units import Duration, duration_us
+
+if TYPE_CHECKING:
+    import pika
+
+    from rabbitsim.amqp.pika_link import Link
+    from rabbitsim.broker.channel import Channel
+
+
+class Broker:
+    """One RabbitMQ node with one virtual host, on the clock of `env`, whose unit is the second.
+
+    `version` is the RabbitMQ release to behave as. `profile` is the name or path of a cost profile; under
+    "ideal" the broker takes no time. Times in results count from the moment the broker is made.
+    """
+
+    def __init__(
+        self,
+        env: simpy.Environment | None = None,
+        version: str = "4.2",
+        profile: str | os.PathLike[str] = "ideal",
+    ) -> None:
+        if env is not None and not isinstance(env, simpy.Environment):
+            raise InputError(f"the first argument of Broker is a simpy.Environment, not {shown(env)}")
+        self.version = str(version)
+        if self.version not in VERSIONS:
+            raise InputError(f"version {shown(version)} is not modelled; choose from {', '.join(VERSIONS)}")
+        self.profile = profile
+        costs = None
+        if profile != "ideal":
+            from rabbitsim.profiles import load_profile
+
+            costs = load_profile(profile).costs
+        self.env = simpy.Environment() if env is None else env
+        self.node = Node(rules_for(self.version), costs)
+        self._driver = Driver(self.env, self.node.clock)
+        self._scheduler = Scheduler(self._driver, self.node)
+        self._clients = count(1)
+
+    @property
+    def now(self) -> float:
+        """Seconds since the broker was made."""
+        with self._driver.lock:
+            return self._driver.sync() / 1e6
+
+    def advance(self, duration: Duration) -> None:
+        """Run the environment for some seconds, a timedelta or text such as "30min".
+
+        What falls due at the last instant is included.
+        """
+        with self._driver.lock:
+            until_us = self._driver.sync() + duration_us(duration)
+        self.advance_to_us(until_us)
+
+    def advance_to_us(self, until_us: int) -> None:
+        """`advance` to an exact microsecond, counted from when the broker was made."""
+        self._scheduler.advance_to_us(until_us)
+
+    def channel(self, name: str | None = None) -> Channel:
+        """A channel for SimPy processes, on a connection of its own. Results know it as `name`."""
+        from rabbitsim.broker.channel import Channel
+
+        return Channel(self._driver, self.node, name or f"channel-{next(self._clients)}")
+
+    def connect(self, parameters: pika.connection.Parameters | None = None) -> pika.BlockingConnection:
+        """A real `pika.BlockingConnection` with no socket. Its waits pass virtual time."""
+        from rabbitsim.amqp.pika_adapter import open_connection
+
+        with (
+            warnings.catch_warnings()
+        ):  # pika announces that 2.0 drops the class, which the caller never named
+            warnings.filterwarnings("ignore", "BlockingConnection is deprecated", DeprecationWarning)
+            return open_connection(parameters, self._new_link)
+
+    def set_policy(
+        self,
+        name: str,
+        pattern: str,
+        definition: Mapping[str, Any],
+        priority: int = 0,
+        apply_to: str = "all",
+    ) -> None:
+        """Add or replace a policy, as `rabbitmqctl set_policy` does."""
+        if not isinstance(definition, Mapping):
+            raise InputError(
+                f"policy {shown(name)}: the definition is {shown(definition)}, and must be a dict"
+            )
+        with self._operating(f"policy {shown(name)}") as node:
+            node.set_policy(name, pattern, dict(definition), priority, apply_to)
+
+    def clear_policy(self, name: str) -> None:
+        """Remove a policy."""
+        with self._operating(f"policy {shown(name)}") as node:
+            node.clear_policy(name)
+
+    def stop(self) -> None:
+        """Shut down cleanly. Connections are closed, and new ones are refused until `start`."""
+        with self._operating("stop") as node:
+            node.stop()
+
+    def start(self) -> None:
+        """Start after `stop`, with what is durable."""
+        with self._operating("start") as node:
+            node.start()
+
+    def restart(self) -> None:
+        """Stop cleanly and start again at once. All connections are lost."""
+        self.stop()
+        self.start()
+
+    @contextmanager
+    def _operating(self, subject: str) -> Iterator[Node]:
+        with self._driver.lock:
+            self._driver.sync()
+            try:
+                yield self.node
+            except AmqpError as error:
+                raise InputError(f"{subject}: {error.reason}") from None
+            finally:
+                self._driver.arm()
+
+    def _new_link(self) -> Link:
+        from rabbitsim.amqp.pika_link import Link
+
+        name = f"connection-{next(self._clients)}"
+        return Link(self.node, name, self._driver, self._scheduler.waiter())

@@ -1,0 +1,174 @@
+"""Keeps the core's clock in step with a SimPy environment.
+
+A SimPy event costs about as much as a whole message in the core, so the environment holds one wake-up, for
+the core's earliest timer. While `run` owns the loop, that wake-up lets the core run ahead through timers
+that no user code can see. At any instant the core's timers go before the environment's own events.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+
+import simpy
+from simpy.events import NORMAL, URGENT, EventPriority
+
+from rabbitsim.core.clock import NEVER, Clock
+
+# A wake-up cannot be taken back, and `env.run()` would run on to it: for half an hour after the last ack, in
+# the case of the acknowledgement timeout. So one that is this far off waits until nothing else comes first.
+_FAR_US = 1_000_000
+_LAST = EventPriority(NORMAL + 1)
+
+
+class _Alarm(simpy.Event):
+    """A timeout that can be given a priority."""
+
+    _ok = True
+    _value = None
+
+
+class Driver:
+    """Callers of the core call `sync` before and `arm` after. Time zero is when the driver was made."""
+
+    def __init__(self, env: simpy.Environment, clock: Clock) -> None:
+        self.env = env
+        self.clock = clock
+        self.lock = threading.RLock()  # held around the core wherever a pika client's thread may get in
+        self.before_time_moves: Callable[[], None] | None = None
+        self.in_callback = False  # user code is running from inside an event
+        self._origin = env.now
+        self._wake: simpy.Event | None = None  # any other wake-up has been superseded
+        self._wake_us = NEVER
+        self._horizon_us = 0  # how far the next wake-up may run ahead
+        self._ahead = False
+        self._deferred: list[Callable[[], object]] = []
+
+    def sync(self) -> int:
+        """Fire what is due, and return the time. `env.run(until=t)` leaves out the events at `t`."""
+        now_us = round((self.env.now - self._origin) * 1e6)
+        if now_us >= self.clock.now_us:
+            self.clock.run_until(now_us)
+        if self._deferred:
+            deferred, self._deferred = self._deferred, []
+            for trigger in deferred:
+                trigger()
+        return self.clock.now_us
+
+    def arm(self) -> None:
+        """Make sure of a wake-up for the core's earliest timer."""
+        due_us = self.clock.now_us if self._deferred else self.clock.next_due_us()
+        if due_us < self._wake_us:
+            if due_us - self.clock.now_us < _FAR_US:
+                self._wake_at(due_us)
+            else:
+                self._look_again_after(self.clock.now_us)
+
+    def show(self, trigger: Callable[[], object]) -> None:
+        """For the core's callbacks: have `trigger` set off SimPy events at the core's present instant."""
+        if self._ahead:
+            self._deferred.append(trigger)
+            self.clock.halt()
+        else:
+            trigger()
+
+    def call_at(
+        self, when_us: int, callback: Callable[[simpy.Event], None], priority: EventPriority = NORMAL
+    ) -> simpy.Event:
+        """Schedule `callback`. This cannot be undone, so it has to check that it is still wanted."""
+        now = self.env.now
+        when = self._origin + when_us / 1e6
+        delay = when - now
+        if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
+            delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
+        alarm = _Alarm(self.env)
+        alarm.callbacks.append(callback)
+        self.env.schedule(alarm, priority, delay if delay > 0 else 0)
+        return alarm
+
+    def run(self, until_us: int, stop: simpy.Event | None = None) -> None:
+        """Run through `until_us`, or through the instant at which `stop` is triggered.
+
+        With `NEVER`, this also returns when nothing is left to happen.
+        """
+        with self.lock:
+            now_us = self.sync()
+            self.arm()
+        try:
+            while True:
+                next_us = self.peek_us()
+                if next_us > now_us and self.before_time_moves is not None:
+                    self.before_time_moves()
+                    next_us = self.peek_us()
+                if stop is not None and stop.triggered:
+                    until_us = now_us
+                if next_us == NEVER or next_us > until_us:
+                    break
+                self._horizon_us = until_us if next_us > now_us else 0
+                now_us = max(now_us, next_us)
+                self._step()
+        finally:
+            self._horizon_us = 0
+        if now_us < until_us < NEVER:
+            with self.lock:
+                self.clock.run_until(until_us)
+                self.call_at(until_us, lambda _: None, URGENT)
+                self._step()
+
+    def _step(self) -> None:
+        try:
+            self.env.step()
+        except Exception as error:
+            cause = error.__cause__
+            if cause is None or type(cause) is not type(error) or cause.args != error.args:
+                raise
+        else:
+            return
+        raise cause  # SimPy raised a copy, which has neither the traceback nor the attributes
+
+    def peek_us(self) -> int:
+        """The time of the environment's next event."""
+        when = self.env.peek()
+        return NEVER if when == math.inf else round((when - self._origin) * 1e6)
+
+    def _wake_at(self, due_us: int) -> None:
+        self._wake_us = due_us
+        self._wake = self.call_at(due_us, self._on_wake, URGENT)
+
+    def _look_again_after(self, when_us: int) -> None:
+        self._wake_us = when_us + 1
+        self._wake = self.call_at(when_us, self._look_again, _LAST)
+
+    def _look_again(self, event: simpy.Event) -> None:
+        if event is not self._wake:
+            return
+        with self.lock:
+            now_us = self.sync()
+            self._wake_us = NEVER
+            due_us, next_us = self.clock.next_due_us(), self.peek_us()
+            if due_us == NEVER:
+                return
+            # What is still to come at this instant may be another broker's look, and both cannot be last.
+            if now_us < next_us < due_us:
+                self._look_again_after(next_us)
+            else:
+                self._wake_at(due_us)
+
+    def _on_wake(self, event: simpy.Event) -> None:
+        if event is not self._wake:
+            return
+        with self.lock:
+            self.clock.run_until(max(self._wake_us, self.clock.now_us))
+            self._wake_us = NEVER
+            now_us = self.sync()
+            if self._horizon_us > now_us:
+                limit_us = min(self._horizon_us, self.peek_us())
+                if now_us < limit_us < NEVER:
+                    self._run_ahead(limit_us)
+            self.arm()
+
+    def _run_ahead(self, limit_us: int) -> None:
+        self._ahead = True
+        try:
+            self.clock.run_until(limit_us)
+        finally:
+            self._ahead = False

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import pytest
+
+WORKER = """
+import pika
+
+def handle(channel, method, properties, body):
+    raise KeyError("no such order")
+
+def consume():
+    channel = pika.BlockingConnection(pika.ConnectionParameters("rabbit.invalid")).channel()
+    channel.queue_declare("orders", durable=True)
+    channel.basic_consume("orders", handle)
+    channel.start_consuming()
+"""
+
+
+def test_a_workers_exception_fails_the_test_even_after_its_last_line(pytester):
+    pytester.makepyfile(
+        WORKER
+        + """
+def test_it(rabbitsim_broker):
+    rabbitsim_broker.start_worker(consume)
+    rabbitsim_broker.connect().channel().basic_publish("", "orders", "1")
+"""
+    )
+    result = pytester.runpytest()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(['>*raise KeyError("no such order")', "*raised in the worker consume*"])
+
+
+def test_blocking_for_ever_fails_with_an_explanation(pytester):
+    pytester.makepyfile(WORKER + "def test_it(rabbitsim_broker): consume()")
+    result = pytester.runpytest()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["E*would never end*", "E*'orders': 0 ready*", "E*start_worker*"])
+
+
+@pytest.mark.parametrize(
+    ("options", "unmarked"),
+    [
+        ([], ["4.2"]),
+        (["-o", "rabbitsim_version=3.13"], ["3.13"]),
+        (["--rabbitsim-version", "4.2,4.3"], ["4.2", "4.3"]),
+    ],
+)
+def test_choosing_the_version(pytester, options, unmarked):
+    pytester.makepyfile(
+        """
+        import pytest
+
+        def test_unmarked(rabbitsim_broker):
+            print("ran on", rabbitsim_broker.version)
+
+        @pytest.mark.rabbitsim(version=["3.13", "4.3"])
+        def test_marked(rabbitsim_broker):
+            print("ran on", rabbitsim_broker.version)
+        """
+    )
+    lines = pytester.runpytest("-s", "--strict-markers", *options).outlines
+    assert [line.split()[-1] for line in lines if "ran on" in line] == [*unmarked, "3.13", "4.3"]
+
+
+def test_each_test_gets_a_fresh_broker_and_pytest_keeps_its_own_clock(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+
+        @pytest.mark.parametrize("run", range(2))
+        def test_it(rabbitsim_broker, run):
+            assert (rabbitsim_broker.now, rabbitsim_broker.node.queues) == (0, {})
+            rabbitsim_broker.channel().queue_declare("q", durable=True)
+            rabbitsim_broker.advance("10d")
+        """
+    )
+    reports = pytester.inline_run().getreports("pytest_runtest_logreport")
+    assert [report.outcome for report in reports] == ["passed"] * 6
+    assert all(0 <= report.duration < 86400 for report in reports)
+
+
+def test_loading_the_plugin_imports_nothing_heavy():
+    code = "import sys, rabbitsim.testing.plugin; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"pandas", "numpy", "pydantic", "matplotlib", "pika", "simpy"} & set(loaded.split())
