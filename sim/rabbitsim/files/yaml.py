@@ -1,0 +1,188 @@
+"""Read YAML as its writer meant it, with line numbers and within limits.
+
+Keys are always text. `no`, `007`, `07:00` and dates are text too. Tags are refused, so a file can only hold data.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.document import Document, Place
+from rabbitsim.files.text import read_text
+
+LIMIT_MB = 5
+DEEPEST = 40
+MOST_VALUES = 500_000
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_WHOLE = r"[-+]?(?:0|[1-9](?:_?[0-9]){0,40})"
+_INTEGER = re.compile(_WHOLE)
+_FLOAT = re.compile(rf"(?:{_WHOLE}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class SpelledInt(int):
+    """A number such as `1_0` that keeps its spelling, in case it was meant as a name."""
+
+    spelling: str
+
+
+class SpelledFloat(float):
+    """A number such as `1.10` that keeps its spelling, in case it was meant as a name."""
+
+    spelling: str
+
+
+def scalar(text: str) -> Any:
+    """What `text` means when it is written without quotes."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for pattern, plain, spelled in ((_INTEGER, int, SpelledInt), (_FLOAT, float, SpelledFloat)):
+        if pattern.fullmatch(text):
+            if str(plain(text)) == text:
+                return plain(text)
+            number = spelled(text)
+            number.spelling = text
+            return number
+    return text
+
+
+def read_yaml(path: Path) -> Document:
+    """The one YAML document in the file."""
+    return parse_yaml(read_text(path, LIMIT_MB), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Document:
+    """The one YAML document in `text`. `source` names it in errors."""
+    try:
+        node = _Builder(yaml.parse(text, _LOADER), source).document()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        lines = text.split("\n")
+        line = min(mark.line if mark else 0, len(lines) - 1)
+        began = error.context_mark
+        context = f" {error.context} that began on line {began.line + 1}" if began else ""
+        remedy = "Indent with spaces, not tabs" if "\t" in lines[line] else "Check indentation and quotes"
+        raise InputError(
+            f"{source}, line {line + 1}: not valid YAML at {shown(lines[line].strip())}: "
+            f"{error.problem}{context}. {remedy}"
+        ) from None
+    except (yaml.YAMLError, UnicodeError):
+        odd = re.search(r"[^\t\n\r -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
+        line = text.count("\n", 0, odd.start() if odd else 0) + 1
+        raise InputError(
+            f"{source}, line {line}: a control character; save the file as plain text in the UTF-8 encoding"
+        ) from None
+    return Document(node.value, source, node.place)
+
+
+@dataclass(slots=True)
+class _Node:
+    value: Any
+    place: Place
+    # Both are as if every alias were written out.
+    values: int = 1
+    height: int = 0
+
+
+class _Builder:
+    """Builds values from the parser's events, so that limits apply before anything large exists."""
+
+    def __init__(self, events: Iterator[Any], source: str) -> None:
+        self.events = events
+        self.source = source
+        self.anchors: dict[str, _Node] = {}
+        self.values = 0
+
+    def document(self) -> _Node:
+        found = _Node(None, Place(1))
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self.node(next(self.events), 0)
+                if found.value is None:
+                    found = node
+                elif node.value is not None:
+                    raise self.error(event, "a second YAML document starts here; keep one in a file")
+        return found
+
+    def error(self, event: Any, text: str) -> InputError:
+        return InputError(f"{self.source}, line {event.start_mark.line + 1}: {text}")
+
+    def node(self, event: Any, depth: int) -> _Node:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.error(event, f"*{event.anchor} names no earlier anchor; if it is text, quote it")
+            node = self.anchors[event.anchor]
+            self.count(event, node.values, depth + node.height)
+            return node
+        self.count(event, 1, depth)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise self.error(event, f"the tag {shown(event.tag)} is not allowed; a file holds only data")
+        before = self.values
+        node = _Node(None, Place(event.start_mark.line + 1))
+        if isinstance(event, yaml.ScalarEvent):
+            node.value = event.value if event.style or event.tag else scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            self.fill_list(node, depth + 1)
+        else:
+            self.fill_mapping(node, depth + 1)
+        node.values += self.values - before
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def count(self, event: Any, values: int, depth: int) -> None:
+        self.values += values
+        if depth > DEEPEST:
+            raise self.error(event, f"nesting is deeper than the limit of {DEEPEST} levels")
+        if self.values > MOST_VALUES:
+            raise self.error(
+                event, f"more than the limit of {MOST_VALUES:,} values, with aliases written out"
+            )
+
+    def fill_list(self, node: _Node, depth: int) -> None:
+        node.value = []
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            item = self.node(event, depth)
+            node.place.inside[len(node.value)] = item.place
+            node.value.append(item.value)
+            node.height = max(node.height, item.height + 1)
+
+    def fill_mapping(self, node: _Node, depth: int) -> None:
+        node.value = {}
+        lines: dict[str, int] = {}
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self.error(event, "a key must be plain text; quote it")
+            key = event.value
+            if key in lines:
+                raise self.error(
+                    event, f"the key {shown(key)} is repeated, after line {lines[key]}; keep one"
+                )
+            lines[key] = self.node(event, depth).place.line
+            item = self.node(next(self.events), depth)
+            node.height = max(node.height, item.height + 1)
+            if key == "<<" and not event.style:
+                self.merge(node, item, event)
+            else:
+                node.value[key] = item.value
+                node.place.inside[key] = Place(lines[key], item.place.inside)
+
+    def merge(self, node: _Node, item: _Node, event: Any) -> None:
+        several = isinstance(item.value, list)
+        sources = (
+            zip(item.value, item.place.inside.values(), strict=True)
+            if several
+            else [(item.value, item.place)]
+        )
+        for mapping, place in sources:
+            if not isinstance(mapping, dict):
+                raise self.error(event, "`<<` merges mappings only")
+            for key, value in mapping.items():
+                node.value.setdefault(key, value)
+                node.place.inside.setdefault(key, place.inside[key])

@@ -1,0 +1,226 @@
+"""The values of one publisher's messages, or of one burst of them, in order of time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rabbitsim.errors import InputError
+from rabbitsim.files.document import Keys
+from rabbitsim.scenario.model import Scenario
+from rabbitsim.scenario.sampling import (
+    Column,
+    arrival_times,
+    constant,
+    draw,
+    generator,
+    pick,
+    whole_ms,
+)
+from rabbitsim.scenario.scalars import DAY_US, check_count
+from rabbitsim.scenario.traces import NEVER, Clock, Trace
+from rabbitsim.scenario.values import Counts, Durations, Moments, Value
+
+Route = tuple[str, dict[str, Any]]
+ALWAYS = 2**31
+"""The number of failing attempts of a message that never succeeds."""
+
+
+def make_batches(scenario: Scenario, traces: dict[str, Trace], clock: Clock) -> list["Batch"]:
+    """A batch for each publisher, followed by one for each of its bursts."""
+    stated = [publisher.count or 0 for publisher in scenario.publishers.values()]
+    stated += [fault.burst.count for fault in scenario.faults if fault.burst]
+    with _blaming(scenario, ("publishers",)):
+        check_count(sum(stated) + sum(len(trace) for trace in traces.values()))
+    batches = []
+    for name in scenario.publishers:
+        bursts = [
+            i for i, fault in enumerate(scenario.faults) if fault.burst and fault.burst.publisher == name
+        ]
+        for burst, fault in enumerate([None, *bursts]):
+            batches.append(Batch(scenario, name, traces.get(name), clock, burst, fault))
+            with _blaming(scenario, ("publishers", name)):
+                check_count(sum(len(batch.at_us) for batch in batches))
+    return batches
+
+
+@contextmanager
+def _blaming(scenario: Scenario, keys: Keys) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise scenario.error(keys, str(error)) from None
+
+
+class Batch:
+    """Messages that draw from the same random streams, and from the rows `rows` of any trace."""
+
+    def __init__(
+        self, scenario: Scenario, name: str, trace: Trace | None, clock: Clock, burst: int, fault: int | None
+    ) -> None:
+        self.scenario = scenario
+        self.name = name
+        self.publisher = scenario.publishers[name]
+        self.trace = trace
+        self.clock = clock
+        self.burst = burst
+        self.rows: Column | slice = slice(None)
+        self.at_us = self._own_times() if fault is None else self._burst_times(fault)
+        if scenario.until_us is not None:
+            sent = int(np.searchsorted(self.at_us, scenario.until_us, side="right"))
+            self.at_us = self.at_us[:sent]
+            self.rows = slice(sent) if isinstance(self.rows, slice) else self.rows[:sent]
+
+    @cached_property
+    def delay_ms(self) -> Column | None:
+        """What goes on the wire. A message whose due time has passed asks for no delay."""
+        wanted = self._wanted_delay_ms
+        return np.maximum(wanted, 0) if wanted is not None and wanted.min(initial=0) < 0 else wanted
+
+    @cached_property
+    def due_us(self) -> Column:
+        wanted = self._wanted_delay_ms
+        return self.at_us if wanted is None else wanted * 1000 + self.at_us
+
+    @cached_property
+    def priority(self) -> Column | None:
+        return self._counts(self.publisher.priority, "priority") if self.publisher.priority else None
+
+    def size(self) -> Column:
+        return self._counts(self.publisher.size, "size")
+
+    def expiration_ms(self) -> Column | None:
+        return self.publisher.expiration and whole_ms(
+            self._durations(self.publisher.expiration, "expiration")
+        )
+
+    def obsolete_at_us(self) -> Column | None:
+        if self.publisher.obsolete_at:
+            return self._moments(self.publisher.obsolete_at, "obsolete_at", empty=NEVER)
+        if (lifetime := self.publisher.obsolete_after) is None:
+            return None
+        after_us = self._durations(lifetime, "obsolete_after", empty=NEVER)
+        never = (after_us == NEVER) | (self._rng("never").random(len(self.at_us)) < lifetime.never)
+        return np.where(never, NEVER, self.at_us + after_us)
+
+    def ids(self) -> Any:
+        if not (self.trace and self.publisher.id and self.publisher.id.column is not None):
+            return None
+        ids = self.trace.ids(self.publisher.id.column)
+        return ids[self.rows] if isinstance(self.rows, slice) else ids.take(self.rows)
+
+    def routes(self) -> tuple[Column, list[Route]]:
+        """Each message's index into the distinct pairs of routing key and headers, and those pairs."""
+        index, keys = self._labels(self.publisher.routing_key, "routing_key")
+        routes: list[Route] = [(key, {}) for key in keys]
+        for header, value in self.publisher.headers.items():
+            codes, values = self._labels(value, "headers", header)
+            pairs, index = np.unique(index * len(values) + codes, return_inverse=True)
+            earlier, added = np.divmod(pairs, max(len(values), 1))
+            routes = [
+                (routes[r][0], routes[r][1] if values[v] is None else {**routes[r][1], header: values[v]})
+                for r, v in zip(earlier.tolist(), added.tolist(), strict=True)
+            ]
+        return index, routes
+
+    def unreadable_for(self, consumer: str) -> InputError | None:
+        """The error, if the consumer needs a column that these messages do not have."""
+        for keys, value in self.scenario.consumers[consumer].columns().items():
+            if getattr(value, "default", None) is None and not (self.trace and self.trace.has(value.column)):
+                why = (
+                    self.trace.lacks(value.column) if self.trace else f"publisher {self.name!r} has no trace"
+                )
+                return self.scenario.error(("consumers", consumer, *keys, "column"), why)
+        return None
+
+    def service_us(self, consumer: str) -> Column:
+        return self._durations(self.scenario.consumers[consumer].service, consumer, "service")
+
+    def failures(self, consumer: str) -> Column | None:
+        if (fail := self.scenario.consumers[consumer].fail) is None:
+            return None
+        if fail.attempts:
+            return self._counts(fail.attempts, consumer, "fail")
+        if self.trace and fail.column is not None:
+            return self.trace.failures(fail.column, ALWAYS)[self.rows]
+        if not fail.probability or fail.probability == 1:
+            return constant(ALWAYS if fail.probability else 0)
+        # Inverting the distribution makes a higher probability fail the same messages and more.
+        attempts = np.log1p(-self._rng(consumer, "fail").random(len(self.at_us))) / np.log(fail.probability)
+        failing: Column = attempts.clip(0, ALWAYS).astype(np.int64)
+        return failing
+
+    @cached_property
+    def _wanted_delay_ms(self) -> Column | None:
+        delay, due = self.publisher.delay, self.publisher.due
+        if delay and self.trace and delay.column is not None:
+            return self.trace.delays_ms(delay)[self.rows]
+        if due:
+            return whole_ms(self._moments(due, "due") - self.at_us)
+        return whole_ms(self._durations(delay, "delay")) if delay else None
+
+    def _own_times(self) -> Column:
+        publisher, until_us = self.publisher, self.scenario.until_us
+        count = len(self.trace) if self.trace else publisher.count
+        if (at := publisher.at) is None:
+            # A trace's rows are all scheduled first, so that `until` cuts them off in one place.
+            stops = [publisher.stop_us, None if until_us is None or self.trace else until_us + 1]
+            stop_us = min((stop for stop in stops if stop is not None), default=None)
+            rng, clock_us = self._rng("arrivals"), self.clock.time_of_day_us
+            with _blaming(self.scenario, ("publishers", self.name, "arrivals")):
+                return arrival_times(publisher.arrivals, count, publisher.start_us, stop_us, clock_us, rng)
+        self.at_us = np.zeros(1 if count is None else count, np.int64)
+        times = self._moments(at, "at")
+        if (times[1:] >= times[:-1]).all():
+            return times
+        self.rows = np.argsort(times, kind="stable")
+        return times[self.rows]
+
+    def _burst_times(self, index: int) -> Column:
+        fault = self.scenario.faults[index]
+        assert fault.burst
+        if self.trace:
+            self.rows = self._rng("rows").integers(0, len(self.trace), fault.burst.count)
+        return np.full(fault.burst.count, fault.at_us, np.int64)
+
+    def _rng(self, *name: str) -> np.random.Generator:
+        return generator(self.scenario.seed, self.name, self.burst, *name)
+
+    def _trace_with(self, value: Value[Any]) -> Trace | None:
+        return (
+            self.trace if self.trace and value.column is not None and self.trace.has(value.column) else None
+        )
+
+    def _draw(self, value: Counts | Durations, name: tuple[str, ...]) -> Column:
+        if value.column is not None:
+            return constant(value.default or 0)
+        return draw(value, len(self.at_us), self._rng(*name), value.most)
+
+    def _counts(self, value: Counts, *name: str) -> Column:
+        trace = self._trace_with(value)
+        return trace.counts(value)[self.rows] if trace else self._draw(value, name)
+
+    def _durations(self, value: Durations, *name: str, empty: int | None = None) -> Column:
+        trace = self._trace_with(value)
+        return trace.durations_us(value, empty)[self.rows] if trace else self._draw(value, name)
+
+    def _labels(self, value: Value[Any], *name: str) -> tuple[Column, list[Any]]:
+        if trace := self._trace_with(value):
+            index, values = trace.labels(value, as_keys=name == ("routing_key",))
+            return index[self.rows], values
+        return pick(value, len(self.at_us), self._rng(*name))
+
+    def _moments(self, value: Moments, name: str, empty: int | None = None) -> Column:
+        if trace := self._trace_with(value):
+            times = trace.moments_us(name, self.clock.zero_us, empty)[self.rows]
+            if not (self.burst and self.publisher.at and self.publisher.at.column is not None):
+                return times
+            # A burst replays rows at another time, and their other times move with them.
+            shift_us = self.at_us - trace.moments_us("at", self.clock.zero_us, None)[self.rows]
+            return np.where(times == NEVER, NEVER, times + shift_us)
+        if value.time_of_day:
+            wanted_us = draw(value.time_of_day, len(self.at_us), self._rng(name))
+            return self.at_us + (wanted_us - self.clock.time_of_day_us - self.at_us) % DAY_US
+        return np.broadcast_to(self._draw(value, (name,)), len(self.at_us)).copy()

@@ -1,0 +1,258 @@
+"""The sections of a scenario that describe publishers and consumers."""
+
+import codecs
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    GetJsonSchemaHandler,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_serializer,
+    model_validator,
+)
+
+from rabbitsim.files.sections import Mistake, Section
+from rabbitsim.scenario.scalars import (
+    Count,
+    Micros,
+    Name,
+    PerSecond,
+    Share,
+    Table,
+    Text,
+    TimeOfDay,
+    Whole,
+    check_count,
+    one_of,
+    text,
+)
+from rabbitsim.scenario.values import (
+    Durations,
+    Failures,
+    HeaderValues,
+    Lifetimes,
+    Moments,
+    Names,
+    Priorities,
+    Shorthand,
+    Sizes,
+    Value,
+)
+
+MOST_CONSUMERS = 100_000
+
+
+def file_path(value: Any) -> Path:
+    return Path(value if isinstance(value, os.PathLike) else text(value))
+
+
+def _trace(value: Any) -> Any:
+    pandas = sys.modules.get("pandas")
+    return value if value is None or (pandas and isinstance(value, pandas.DataFrame)) else file_path(value)
+
+
+def _trace_as_written(trace: Any) -> Any:
+    return str(trace) if isinstance(trace, Path) else trace
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("unknown encoding; examples are utf-8, utf-16, cp1252 and gb18030") from None
+    return codecs.lookup(name).name
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("unknown time zone; examples are UTC, Europe/Berlin and Asia/Shanghai") from None
+    return name
+
+
+def _within_limit(count: int) -> int:
+    check_count(count)
+    return count
+
+
+Messages = Annotated[Count, AfterValidator(_within_limit)]
+
+
+class DelayWith(Section):
+    """A delay strategy, written as its name or as `{name: {parameters}}`."""
+
+    name: Name
+    parameters: Table = Field(default_factory=dict)
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            return {"name": data}
+        if isinstance(data, cls) or (isinstance(data, Mapping) and "name" in data):
+            return data
+        if not (isinstance(data, Mapping) and len(data) == 1):
+            raise ValueError("expected a strategy's name, or {name: {parameters}}")
+        [(name, parameters)] = data.items()
+        return {"name": name, "parameters": parameters}
+
+    @model_serializer
+    def _as_written(self) -> Any:
+        return {self.name: self.parameters} if self.parameters else self.name
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"type": ["string", "object"], "maxProperties": 1, "description": cls.__doc__}
+
+
+class Arrivals(Shorthand):
+    """When a publisher sends. The word `burst` alone means everything at once."""
+
+    poisson: PerSecond | None = Field(None, description="At random, at this mean rate.")
+    every_us: Micros | None = Field(None, alias="every", description="At this interval, from the start.")
+    burst: Annotated[Messages, Field(ge=1)] | None = Field(None, description="This many at each instant.")
+    daily: dict[TimeOfDay, PerSecond] | None = Field(
+        None, description="At random, at a rate that holds from each time of day until the next."
+    )
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {"every": 0} if isinstance(data, str) and data == "burst" else data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.exactly_one("poisson", "daily", "every_us" if self.burst is None else "burst")
+        self.at_most_one("poisson", "daily", "every_us")
+        if self.poisson == 0 or (self.daily is not None and not any(self.daily.values())):
+            raise Mistake(self.given("poisson", "daily"), "a rate above zero is needed")
+        return self
+
+    @property
+    def endless(self) -> bool:
+        """Whether it goes on sending as time passes."""
+        return bool(self.poisson or self.daily or self.every_us)
+
+
+class TraceFormat(Section):
+    """What settles a trace that could be read in more than one way."""
+
+    encoding: Annotated[Text, AfterValidator(_encoding)] = "utf-8"
+    separator: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    timezone: Annotated[Text, AfterValidator(_timezone)] | None = Field(
+        None, description="The zone of timestamps that have none, and of times of day."
+    )
+    skip_rows: Count = Field(0, description="Lines to pass over at the top of the file.")
+
+
+class Publisher(TraceFormat):
+    """A source of messages: generated ones, or one for each row of a trace."""
+
+    exchange: Name = ""
+    routing_key: Names = Field(default_factory=lambda: Names.model_construct(constant=""))
+    trace: Annotated[
+        Any, PlainValidator(_trace), PlainSerializer(_trace_as_written), WithJsonSchema({"type": "string"})
+    ] = Field(None, description="A CSV or Parquet file or, in Python, a DataFrame.")
+    count: Messages | None = None
+    arrivals: Arrivals | None = None
+    start_us: Micros = Field(0, alias="start", description="When `arrivals` begin.")
+    stop_us: Micros | None = Field(None, alias="stop", description="When `arrivals` end.")
+    at: Moments | None = Field(None, description="When each message is published, in place of `arrivals`.")
+    id: Names | None = None
+    delay: Durations | None = None
+    due: Moments | None = Field(None, description="When each message is due, in place of `delay`.")
+    delay_with: DelayWith = Field(default_factory=lambda: DelayWith.model_construct(name="x-delay"))
+    obsolete_at: Moments | None = Field(None, description="From then on the message is pointless.")
+    obsolete_after: Lifetimes | None = Field(None, description="The same, counted from publishing.")
+    priority: Priorities | None = None
+    size: Sizes = Field(default_factory=lambda: Sizes.model_construct(constant=128))
+    expiration: Durations | None = Field(None, description="The message's own time to live.")
+    headers: dict[Name, HeaderValues] = Field(default_factory=dict)
+    persistent: bool = True
+    declare: list[Name] = Field(default_factory=list, description="Queues to redeclare before each publish.")
+
+    def values(self) -> dict[tuple[str, ...], Value[Any]]:
+        """Every per-message value that is set, by its keys."""
+        found: dict[tuple[str, ...], Value[Any]] = {(key,): v for key, v in self if isinstance(v, Value)}
+        return found | {("headers", name): value for name, value in self.headers.items()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for rivals in (
+            ("at", "arrivals"),
+            ("delay", "due"),
+            ("obsolete_at", "obsolete_after"),
+            ("trace", "count"),
+            ("at", "stop_us"),
+            ("trace", "stop_us"),
+        ):
+            self.at_most_one(*rivals)
+        if self.at and self.start_us:
+            raise Mistake(["start"], "it cannot be used together with `at`; keep one")
+        if self.stop_us is not None and self.stop_us < self.start_us:
+            raise Mistake(["stop"], "it is before `start`")
+        if self.id and self.id.column is None:
+            raise Mistake(["id"], "an id comes from the trace; write {column: NAME}")
+        if self.trace is None:
+            for keys, value in self.values().items():
+                if value.column is not None:
+                    raise Mistake([*keys, "column"], "a column needs `trace:` in the same publisher")
+        elif not self.given("at", "arrivals"):
+            raise Mistake(
+                ["trace"], "say when each row is published, with `at: {column: NAME}` or `arrivals`"
+            )
+        if self.expiration and self.delay_with.name == "expiration" and self.given("delay", "due"):
+            raise Mistake(["expiration"], "`delay_with: expiration` already sets it to the delay; keep one")
+        return self
+
+
+class Retry(Section):
+    """How a consumer tries a failed message again. After the last delay, it rejects the message."""
+
+    delays_us: list[Micros] = Field(alias="delays", min_length=1)
+    jitter: Share = Field(0, description="Each delay varies by up to this share, either way.")
+    delay_with: DelayWith = Field(default_factory=lambda: DelayWith.model_construct(name="x-delay"))
+
+
+class Consumer(Section):
+    """A group of identical workers on one queue."""
+
+    queue: Name
+    count: Annotated[Count, Field(le=MOST_CONSUMERS)] = 1
+    prefetch: Annotated[Count, Field(le=65535)] = Field(0, description="For each worker; 0 is no limit.")
+    service: Durations = Field(default_factory=lambda: Durations.model_construct(constant=0))
+    start_us: Micros = Field(0, alias="start")
+    priority: Whole | None = Field(None, description="The consumer's `x-priority`.")
+    fail: Failures | None = None
+    on_failure: Annotated[
+        Literal["requeue", "reject-requeue", "reject", "retry"],
+        one_of("requeue", "reject-requeue", "reject", "retry"),
+    ] = Field("requeue", description="`retry` is the default where there is a `retry` section.")
+    retry: Retry | None = None
+
+    def columns(self) -> dict[tuple[str, ...], Any]:
+        """The values that name a column of the message's trace, by their keys."""
+        attempts = self.fail and self.fail.attempts
+        values: dict[tuple[str, ...], Any] = {
+            ("service",): self.service,
+            ("fail",): self.fail,
+            ("fail", "attempts"): attempts,
+        }
+        return {keys: value for keys, value in values.items() if value and value.column is not None}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.retry and "on_failure" not in self.model_fields_set:
+            self.on_failure = "retry"
+        if self.on_failure == "retry" and not self.retry:
+            raise Mistake(["on_failure"], "add the delays, as in `retry: {delays: [1s, 10s]}`")
+        return self

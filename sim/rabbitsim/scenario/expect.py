@@ -1,0 +1,110 @@
+"""`expect:` lines: a path in the summary, a comparison and a bound."""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+from rabbitsim.errors import InputError, shown, suggestion
+from rabbitsim.files.yaml import scalar
+from rabbitsim.scenario.paths import matching_keys, split_path
+from rabbitsim.units import duration_us
+
+if TYPE_CHECKING:
+    from rabbitsim.scenario.model import Scenario
+
+_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_LINE = re.compile(r"""((?:"[^"]*"|[^<>=!"])+)([<>=!]+)((?:"[^"]*"|[^<>=!"])+)""")
+_LONGEST_LINE = 1000
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """A parsed line. `bound` is a number, in seconds if `is_duration`, or the path of another figure."""
+
+    line: str
+    path: str
+    comparison: str
+    bound: float | str
+    is_duration: bool = False
+
+    def check(self, summary: Mapping[str, Any]) -> dict[str, Any]:
+        """The verdict, as the summary holds it. A figure that the run did not produce is None, and fails."""
+        figure = figure_at(summary, self.path)
+        if self.is_duration and isinstance(figure, Integral) and figure:
+            raise InputError(f"{self.path} is a count, so its bound takes no unit")
+        bound = figure_at(summary, self.bound) if isinstance(self.bound, str) else self.bound
+        passed = figure is not None and bound is not None and _COMPARISONS[self.comparison](figure, bound)
+        return {
+            "expect": self.line,
+            "path": self.path,
+            "figure": figure,
+            "bound": bound,
+            "passed": bool(passed),
+        }
+
+
+def parse_expectation(line: str) -> Expectation:
+    """Read a line such as `lateness.p99 < 1s` or `outcomes.acked == published`."""
+    found = _LINE.fullmatch(line) if len(line) <= _LONGEST_LINE else None
+    if not found:
+        raise InputError("write one figure, one comparison and one bound, as in `lateness.p99 < 1s`")
+    path, comparison, bound = (part.strip() for part in found.groups())
+    if comparison not in _COMPARISONS:
+        raise InputError(f"{shown(comparison)} is not a comparison; use one of {' '.join(_COMPARISONS)}")
+    split_path(path)
+    if bound[:1].isalpha():
+        split_path(bound)
+        return Expectation(line, path, comparison, bound)
+    if isinstance(number := scalar(bound), int | float):
+        return Expectation(line, path, comparison, number + 0)
+    if not bound[-1:].isalpha():
+        raise InputError(f"{shown(bound)} is not a bound; write a number, a duration or another figure")
+    seconds = duration_us(bound.removeprefix("-")) / 1e6
+    return Expectation(line, path, comparison, -seconds if bound[0] == "-" else seconds, is_duration=True)
+
+
+def check_expectations(scenario: "Scenario", summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The verdict on each `expect:` line. One that names no figure of the summary is bad input."""
+    verdicts = []
+    for index, line in enumerate(scenario.expect):
+        try:
+            verdicts.append(parse_expectation(line).check(summary))
+        except InputError as error:
+            raise scenario.error(("expect", index), str(error)) from None
+    return verdicts
+
+
+def figure_at(summary: Mapping[str, Any], path: str) -> float | None:
+    """The number at a dotted path of the summary. A list, such as `findings`, stands for its length."""
+    value = _descend(summary, split_path(path), [])
+    if isinstance(value, Mapping):
+        raise InputError(f"{path} holds several figures. {suggestion('', value)}")
+    if isinstance(value, list):
+        return len(value)
+    if value is not None and not isinstance(value, Real):
+        raise InputError(f"{path} is not a number")
+    figure: Any = value
+    return figure if figure == figure else None
+
+
+def _descend(value: Any, steps: list[str], above: list[str]) -> Any:
+    if not steps or value is None:
+        return value
+    if not isinstance(value, Mapping):
+        raise InputError(f"{'.'.join(above)} is a single figure, with no {shown(steps[0])} inside it")
+    if not (matches := matching_keys(value, steps)):
+        place = ".".join(above) or "the summary"
+        raise InputError(f"{place} has no {shown(steps[0])}. {suggestion(steps[0], value)}")
+    # With queues `orders` and `orders.ready`, the longest name may leave no step for a figure.
+    key, rest = next((m for m in matches if m[1] or not isinstance(value[m[0]], Mapping)), matches[0])
+    return _descend(value[key], rest, [*above, str(key)])

@@ -1,0 +1,142 @@
+"""A whole scenario."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from rabbitsim.errors import InputError, suggestion
+from rabbitsim.files.document import Document, Keys
+from rabbitsim.files.sections import Mistake, Section
+from rabbitsim.scenario.clients import Consumer, Publisher, file_path
+from rabbitsim.scenario.expect import parse_expectation
+from rabbitsim.scenario.faults import Fault
+from rabbitsim.scenario.overrides import apply_overrides
+from rabbitsim.scenario.scalars import Count, Micros, Name, Text, Whole
+from rabbitsim.scenario.topology import Binding, BrokerSettings, Exchange, Policy, Queue
+
+FORMAT = 1
+
+
+def _readable_format(version: int) -> int:
+    if version != FORMAT:
+        raise ValueError(f"this rabbitsim reads format {FORMAT}; a later one needs a newer rabbitsim")
+    return version
+
+
+def _parsable(line: str) -> str:
+    parse_expectation(line)
+    return line
+
+
+def _must_name(keys: Keys, name: str, names: Mapping[str, object]) -> None:
+    if name not in names:
+        raise Mistake(keys, f"there is no such {keys[-1]}. {suggestion(name, names)}")
+
+
+class Scenario(Section):
+    """A topology, its traffic and what is expected of it.
+
+    In Python it takes the keys and values of a scenario file as keyword arguments.
+    """
+
+    format: Annotated[Whole, AfterValidator(_readable_format)] = FORMAT
+    name: Text = "scenario"
+    description: Text = ""
+    seed: Count = 1
+    broker: BrokerSettings = Field(default_factory=BrokerSettings.model_construct)
+    definitions: (
+        Annotated[Path, PlainValidator(file_path), PlainSerializer(str), WithJsonSchema({"type": "string"})]
+        | None
+    ) = Field(None, description="A definitions file exported from RabbitMQ.")
+    vhost: Text | None = Field(None, description="Which virtual host of `definitions` to use.")
+    until_us: Micros | None = Field(None, alias="until", description="End the run at this time.")
+    warmup_us: Micros = Field(0, alias="warmup", description="Statistics leave out this first stretch.")
+    exchanges: dict[Name, Exchange] = Field(default_factory=dict)
+    queues: dict[Name, Queue] = Field(default_factory=dict)
+    bindings: list[Binding] = Field(default_factory=list)
+    policies: dict[Name, Policy] = Field(default_factory=dict)
+    publishers: dict[Name, Publisher] = Field(default_factory=dict)
+    consumers: dict[Name, Consumer] = Field(default_factory=dict)
+    faults: list[Fault] = Field(default_factory=list)
+    expect: list[Annotated[Text, AfterValidator(_parsable)]] = Field(default_factory=list)
+
+    _document: Document = PrivateAttr()
+    _folder: Path = PrivateAttr()
+
+    def __init__(self, /, **data: Any) -> None:
+        self._read(Document(data, "scenario"), Path.cwd())
+
+    @classmethod
+    def from_document(cls, document: Document, folder: Path) -> Self:
+        """Validate `document`, whose paths are relative to `folder`."""
+        scenario = cls.__new__(cls)
+        scenario._read(document, folder)
+        return scenario
+
+    def overridden(self, overrides: Mapping[str, Any]) -> Self:
+        """A copy with the values at some dotted paths replaced."""
+        document = replace(self._document, data=self.to_dict())
+        return self.from_document(apply_overrides(document, overrides), self._folder)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys and values of a file for this scenario. Paths are absolute, and a DataFrame stays as it is."""
+        return self.model_dump(by_alias=True, exclude_unset=True)
+
+    def error(self, keys: Keys, text: str) -> InputError:
+        """An error that gives the file, line, key and value at `keys`, and then `text`."""
+        return self._document.error(keys, text)
+
+    def _read(self, document: Document, folder: Path) -> None:
+        if not (isinstance(document.data, Mapping) and all(isinstance(key, str) for key in document.data)):
+            raise document.error((), "a scenario is made of keys such as `queues:` and `publishers:`")
+        try:
+            super().__init__(**document.data)
+        except ValidationError as invalid:
+            raise document.explain(invalid) from None
+        self._document, self._folder = document, folder
+        if self.definitions:
+            self.definitions = self._anchored(self.definitions, "definitions")
+        profile = self._anchored(Path(self.broker.profile), "broker", "profile")
+        if self.broker.profile not in ("ideal", "reference") and (profile.suffix or os.path.isfile(profile)):
+            self.broker.profile = str(profile)
+        for name, publisher in self.publishers.items():
+            if isinstance(publisher.trace, Path):
+                publisher.trace = self._anchored(publisher.trace, "publishers", name, "trace")
+
+    def _anchored(self, path: Path, *keys: str) -> Path:
+        path = Path(os.path.expanduser(path))
+        # A path on the command line is first looked for where it was typed.
+        if self._document.is_overridden(keys) and os.path.exists(path):
+            return path.absolute()
+        return self._folder / path
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.vhost is not None and self.definitions is None:
+            raise Mistake(["vhost"], "it picks a virtual host of `definitions`, and there is no such key")
+        if self.until_us is not None and self.warmup_us > self.until_us:
+            raise Mistake(["warmup"], "it is longer than the run, which ends at `until`")
+        for name, publisher in self.publishers.items():
+            bounded = publisher.given("trace", "count", "stop_us") or self.until_us is not None
+            if publisher.arrivals and publisher.arrivals.endless and not bounded:
+                raise Mistake(["publishers", name, "arrivals"], "say when they end: add `count` or `stop`")
+        for index, fault in enumerate(self.faults):
+            if fault.burst:
+                _must_name(["faults", index, "burst", "publisher"], fault.burst.publisher, self.publishers)
+            for key, downtime in (("outage", fault.outage), ("crash", fault.crash)):
+                if downtime:
+                    _must_name(["faults", index, key, "consumer"], downtime.consumer, self.consumers)
+        return self

@@ -1,0 +1,130 @@
+"""Numbers and lengths of time in a trace, however they are spelled."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rabbitsim.errors import InputError
+from rabbitsim.scenario.sampling import Column
+from rabbitsim.scenario.traces.table import Cells
+from rabbitsim.units import UNIT_US, duration_us
+
+_GROUPING_MARKS = "[ _'\u2019\u00a0\u202f\u2009]"
+_OTHER_MARK = {".": ",", ",": "."}
+_STOPWATCH = re.compile(
+    r"(?:([0-9]{1,6}) days?,? )?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)"
+)
+
+
+def _pattern(decimal: str) -> str:
+    group = f"(?:[{_OTHER_MARK[decimal]}]|{_GROUPING_MARKS})"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
+    return f"^[-+\u2212]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[-+]?[0-9]{{1,3}})?$"
+
+
+def to_array(numbers: pa.ChunkedArray) -> Any:
+    """With 0 in empty cells. A full column in one piece is not copied."""
+    return (numbers.fill_null(0) if numbers.null_count else numbers).to_numpy()
+
+
+def scaled_us(numbers: Any, unit_us: int) -> Column:
+    scaled = numbers * unit_us if unit_us > 1 else numbers
+    micros: Column = scaled if scaled.dtype == np.int64 else np.rint(scaled).astype(np.int64)
+    return micros
+
+
+def _first(cells: Cells) -> Cells:
+    return cells.holding(cells.values.drop_null()[:1])
+
+
+def holds_numbers(cells: Cells) -> bool:
+    """Whether the column starts with a plain number, as opposed to a date or "30min"."""
+    if cells.is_text:
+        return any(pc.any(_first(cells).matching(_pattern(mark))).as_py() for mark in _OTHER_MARK)
+    return bool(pa.types.is_integer(cells.values.type) or pa.types.is_floating(cells.values.type))
+
+
+def holds_lengths(cells: Cells) -> bool:
+    """Whether the column starts with a length of time that carries its unit."""
+    if not cells.is_text:
+        return bool(pa.types.is_duration(cells.values.type))
+    with suppress(InputError):
+        return not holds_numbers(cells) and _length_us(_first(cells).values[0].as_py()) is not None
+    return False
+
+
+def read_numbers(cells: Cells, decimal: str | None) -> pa.ChunkedArray:
+    """The column as int64 or float64."""
+    if not cells.is_text:
+        if not holds_numbers(cells):
+            cells.refuse(cells.values.is_valid(), "expected a number")
+        with suppress(pa.ArrowInvalid):
+            if pa.types.is_integer(cells.values.type):
+                return cells.values.cast(pa.int64())
+        return cells.values.cast(pa.float64(), safe=False)
+    with suppress(pa.ArrowInvalid):
+        return cells.values.cast(pa.int64())
+    mark = decimal or _decimal_mark(cells)
+    cells.refuse(pc.invert(cells.matching(_pattern(mark))), "expected a number")
+    digits = pc.replace_substring_regex(cells.values, f"[{_OTHER_MARK[mark]}]|{_GROUPING_MARKS}|^[+]", "")
+    digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "\u2212", "-")
+    with suppress(pa.ArrowInvalid):
+        return digits.cast(pa.int64())
+    return digits.cast(pa.float64())
+
+
+def _fitting_marks(cells: Cells) -> list[str]:
+    return [mark for mark in _OTHER_MARK if pc.all(cells.matching(_pattern(mark))).as_py()]
+
+
+def _decimal_mark(cells: Cells) -> str:
+    marks = _fitting_marks(cells)
+    if not marks:
+        return max(_OTHER_MARK, key=lambda mark: pc.sum(cells.matching(_pattern(mark))).as_py() or 0)
+    # A semicolon separates cells where the comma is the decimal mark.
+    usual = "," if cells.table.separator == ";" else "."
+    doubtful = cells.matching(f"[{_OTHER_MARK[usual]}]")
+    if len(marks) == 1 or not pc.any(doubtful).as_py():
+        return marks[0] if len(marks) == 1 else usual
+    others = [Cells(cells.table, name, values).with_nulls() for name, values in cells.table.columns.items()]
+    settled = {found[0] for other in others if other.is_text and len(found := _fitting_marks(other)) == 1}
+    if len(settled) != 1:
+        cells.refuse(
+            doubtful,
+            "ambiguous: the mark may separate thousands or decimals; "
+            'say which mark is the decimal one with `decimal: "."` or `decimal: ","` in the publisher',
+        )
+    return settled.pop()
+
+
+def read_lengths_us(cells: Cells) -> pa.ChunkedArray:
+    """A column of values such as "1h30min" or "01:30:00", or of a duration type."""
+    if pa.types.is_duration(cells.values.type):
+        ticks = cells.values.cast(pa.int64())
+        unit = cells.values.type.unit
+        return (
+            pc.divide(ticks, 1000)
+            if unit == "ns"
+            else pc.multiply(ticks.cast(pa.float64(), safe=False), UNIT_US[unit])
+        )
+    if not cells.is_text:
+        cells.refuse(cells.values.is_valid(), "expected a length of time, such as 30s")
+    distinct = cells.values.drop_null().unique()
+    micros = []
+    for text in distinct.to_pylist():
+        try:
+            micros.append(_length_us(text))
+        except InputError as error:
+            cells.refuse(pc.equal(cells.values, text), str(error))
+    return pa.chunked_array([micros], pa.int64()).take(pc.index_in(cells.values, distinct))
+
+
+def _length_us(text: str) -> int:
+    if found := _STOPWATCH.fullmatch(text):
+        days, hours, minutes, seconds = found.groups("0")
+        text = f"{days}d {hours}h {minutes}min {seconds.replace(',', '.')}s"
+    return duration_us(text)

@@ -1,0 +1,95 @@
+"""The wanted columns of a trace, whatever file they came from."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rabbitsim.errors import InputError, shown
+
+ColumnName = str | int
+# What databases, spreadsheets and data frames write for a missing number or time.
+_MISSING = ["", "null", "none", "nan", "nat", "na", "n/a", "#n/a", "<na>", "\\n", "-"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` holds those of the wanted columns that exist. `place` names a row as its owner would find it."""
+
+    source: str
+    header: list[str]
+    rows: int
+    columns: dict[ColumnName, pa.ChunkedArray]
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    separator: str | None = None
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column, or what it has been turned into so far. Errors quote the original."""
+
+    table: Table
+    name: ColumnName
+    values: pa.ChunkedArray
+
+    @property
+    def is_text(self) -> bool:
+        return bool(pa.types.is_string(self.values.type) or pa.types.is_large_string(self.values.type))
+
+    def holding(self, values: pa.ChunkedArray) -> "Cells":
+        return Cells(self.table, self.name, values)
+
+    def with_nulls(self) -> "Cells":
+        """With every spelling of a missing value as a null."""
+        values = self.values
+        if self.is_text:
+            values = pc.utf8_trim_whitespace(values)
+            if (pc.min(pc.binary_length(values)).as_py() or 0) > max(map(len, _MISSING)):
+                return self.holding(values)
+            missing = pc.is_in(pc.ascii_lower(values), pa.array(_MISSING, values.type))
+        elif pa.types.is_floating(values.type):
+            missing = pc.is_nan(values)
+        else:
+            return self
+        return self.holding(pc.if_else(missing, None, values) if pc.any(missing).as_py() else values)
+
+    def matching(self, pattern: str) -> pa.ChunkedArray:
+        return pc.match_substring_regex(self.values, pattern, ignore_case=True)
+
+    def error(self, row: int, text: str) -> InputError:
+        value = self.table.columns[self.name][row].cast(pa.large_string()).as_py() or ""
+        place = f"{self.table.source}, {self.table.place(row)}"
+        return InputError(f"{place}: column {shown(self.name)} = {shown(value)}: {text}")
+
+    def refuse(self, wrong: Any, text: str) -> None:
+        """Raise an error about the first row, if any, for which `wrong` is true."""
+        row = pc.index(pa.array(wrong) if isinstance(wrong, np.ndarray) else wrong, True).as_py()
+        if row >= 0:
+            raise self.error(row, text)
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def positions(header: list[str], name: ColumnName) -> list[int]:
+    """Where the column is. Letter case and spacing count only if they tell two columns apart."""
+    if isinstance(name, int):
+        return [name - 1] if name <= len(header) else []
+    exact = [index for index, title in enumerate(header) if title.strip() == name]
+    return exact or [index for index, title in enumerate(header) if _loosely(title) == _loosely(name)]
+
+
+def locate(header: list[str], wanted: Iterable[ColumnName], place: str) -> dict[ColumnName, int]:
+    """The position of each wanted column that the header has."""
+    found = {name: positions(header, name) for name in wanted}
+    for name, indexes in found.items():
+        if len(indexes) > 1:
+            numbers = " and ".join(str(index + 1) for index in indexes)
+            raise InputError(f"{place}: columns {numbers} are both named {shown(name)}; rename all but one")
+    return {name: indexes[0] for name, indexes in found.items() if indexes}

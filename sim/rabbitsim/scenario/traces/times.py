@@ -1,0 +1,88 @@
+"""A column of instants: timestamps, Unix times, or times since some start."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rabbitsim.scenario.clients import TraceFormat
+from rabbitsim.scenario.sampling import Column
+from rabbitsim.scenario.traces.dates import read_dates_us
+from rabbitsim.scenario.traces.numbers import (
+    holds_lengths,
+    holds_numbers,
+    read_lengths_us,
+    read_numbers,
+    scaled_us,
+    to_array,
+)
+from rabbitsim.scenario.traces.table import Cells
+from rabbitsim.scenario.values import Moments
+from rabbitsim.units import UNIT_US
+
+_YEAR_US = 365 * UNIT_US["d"]
+# As Unix times: the years 2001 to 2040, which real traces come from, and 2300, which none does.
+_RECENT_US = (31 * _YEAR_US, 70 * _YEAR_US)
+_ABSURD_US = 330 * _YEAR_US
+# No trace spans the first, and none is dated before the second.
+_LONGEST_TRACE_US = 5 * _YEAR_US
+_EARLIEST_DATE_US = 20 * _YEAR_US
+
+
+@dataclass(frozen=True)
+class Times:
+    """Instants on the trace's own clock."""
+
+    cells: Cells
+    micros: Column
+    least_us: int
+    dated: bool | None
+    """Whether they are dates, as opposed to times since some start. None if they could be either."""
+    zoned: Any = None
+    """For timestamps, whether all or each of them gives a zone."""
+
+
+def read_times(cells: Cells, value: Moments, options: TraceFormat, is_start: bool) -> Times:
+    if cells.values.null_count == len(cells.values):
+        return Times(cells, np.zeros(len(cells.values), np.int64), 0, None)
+    if value.unit and holds_numbers(cells):
+        return _from_numbers(cells, value.unit, bool(value.elapsed), options, is_start)
+    if holds_lengths(cells):
+        micros = scaled_us(to_array(read_lengths_us(cells)), 1)
+        return Times(cells, micros, int(_present(cells, micros).min()), False)
+    if cells.is_text and isinstance(cells.name, int) and cells.matching(r"^\D+$")[0].as_py():
+        raise cells.error(
+            0, "not a time. If this row is a header, use its names as columns, or give `skip_rows`"
+        )
+    stamps, zoned = read_dates_us(cells, options)
+    micros = to_array(stamps)
+    return Times(cells, micros, int(_present(cells, micros).min()), True, zoned)
+
+
+def _present(cells: Cells, numbers: Any) -> Any:
+    return numbers[cells.values.is_valid().to_numpy()] if cells.values.null_count else numbers
+
+
+def _from_numbers(cells: Cells, unit: str, elapsed: bool, options: TraceFormat, is_start: bool) -> Times:
+    numbers, unit_us = to_array(read_numbers(cells, options.decimal)), UNIT_US[unit]
+    present = _present(cells, numbers)
+    least, greatest = present.min(), present.max()
+    likely = _unix_unit(float(least), float(greatest))
+    problem = f"with `unit: {unit}` this is an absurd date"
+    if likely:
+        problem += f"; these look like Unix times with `unit: {likely}`"
+    if max(float(greatest), -float(least)) * unit_us > _ABSURD_US:
+        cells.refuse(np.abs(numbers.astype(float)) * unit_us > _ABSURD_US, problem)
+    if is_start and likely and unit_us < UNIT_US[likely] and not elapsed:
+        raise cells.error(0, f"{problem}. If they are times since some start, add `elapsed: true`")
+    least_us, greatest_us = scaled_us(np.array([least, greatest]), unit_us).tolist()
+    dated = False if elapsed or greatest_us < _LONGEST_TRACE_US else (least_us > _EARLIEST_DATE_US or None)
+    return Times(cells, scaled_us(numbers, unit_us), least_us, dated)
+
+
+def _unix_unit(least: float, greatest: float) -> str | None:
+    """The unit in which these would be recent Unix times."""
+    for unit in ("s", "ms", "us"):
+        if _RECENT_US[0] <= least * UNIT_US[unit] and greatest * UNIT_US[unit] < _RECENT_US[1]:
+            return unit
+    return None

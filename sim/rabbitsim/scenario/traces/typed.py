@@ -1,0 +1,75 @@
+"""Read traces whose columns already have types: Parquet files and DataFrames."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rabbitsim.errors import InputError, shown
+from rabbitsim.scenario.scalars import MOST_MESSAGES
+from rabbitsim.scenario.traces.table import ColumnName, Table, locate
+
+
+def is_parquet(path: Path) -> bool:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return True
+    # Looking into a pipe would use up its first bytes.
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(5) == b"PAR1\x15"
+
+
+def read_parquet(path: Path, wanted: Collection[ColumnName]) -> Table:
+    try:
+        with pq.ParquetFile(path) as file:
+            rows, header = file.metadata.num_rows, file.schema_arrow.names
+            if rows > MOST_MESSAGES:
+                raise InputError(
+                    f"{path}: {rows:,} rows, and the limit for a run is {MOST_MESSAGES:,} messages"
+                )
+            found = locate(header, wanted, str(path))
+            table = file.read(list({header[index] for index in found.values()}))
+            columns = {
+                name: _simplified(table[header[index]], name, str(path)) for name, index in found.items()
+            }
+    except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
+        raise InputError(f"{path}: cannot read it as Parquet: {error}") from None
+    return Table(str(path), header, rows, columns)
+
+
+def read_frame(frame: Any, wanted: Collection[ColumnName], source: str) -> Table:
+    series = [frame.iloc[:, index] for index in range(frame.shape[1])]
+    series += [frame.index.get_level_values(n) for n in frame.index.names if n is not None and n not in frame]
+    header = [str(column.name) for column in series]
+    columns = {}
+    for name, index in locate(header, wanted, source).items():
+        try:
+            values = pa.array(series[index], from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            # Values of mixed types are read as they would be from a CSV file.
+            values = pa.array(series[index].astype("string"), from_pandas=True)
+        chunks = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        columns[name] = _simplified(chunks, name, source)
+    return Table(source, header, len(frame), columns)
+
+
+def _simplified(values: pa.ChunkedArray, name: ColumnName, source: str) -> pa.ChunkedArray:
+    kind = values.type
+    if pa.types.is_nested(kind):
+        raise InputError(f"{source}: column {shown(name)} holds {kind}, and a single value a row is needed")
+    if pa.types.is_dictionary(kind):
+        return _simplified(values.cast(kind.value_type), name, source)
+    if pa.types.is_null(kind) or pa.types.is_string_view(kind) or pa.types.is_time(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_decimal(kind):
+        return values.cast(pa.float64() if kind.scale else pa.large_string())
+    if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+        cells = values.to_pylist()
+        texts = [
+            cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in cells
+        ]
+        return pa.chunked_array([[None if text is None else str(text) for text in texts]], pa.large_string())
+    return values

@@ -1,0 +1,169 @@
+"""The messages of a scenario, as columns.
+
+Every column is a contiguous int64 array, to be read and never written. One of length 1 is a constant.
+Messages are numbered in order of time, then of publisher, then of row in the trace.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rabbitsim.errors import InputError
+from rabbitsim.scenario.batches import Batch, Route, make_batches
+from rabbitsim.scenario.model import Scenario
+from rabbitsim.scenario.sampling import Column, constant
+from rabbitsim.scenario.traces import NEVER as NEVER
+from rabbitsim.scenario.traces import open_traces
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One publisher's messages, in the order in which it sends them."""
+
+    number: Column
+    at_us: Column
+    delay_ms: Column | None
+    priority: Column | None
+    size: Column
+    expiration_ms: Column | None
+    route: Column
+    """An index into `routes`."""
+    routes: list[Route]
+    """The distinct pairs of routing key and headers."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """What each message, by number, means to one consumer."""
+
+    service_us: Column
+    failures: Column | None
+    """How many attempts fail before one succeeds."""
+    unreadable: dict[int, InputError] = field(default_factory=dict)
+    """By publisher index, the error to raise if its messages come here: it lacks a column that is needed."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """All messages, by number."""
+
+    published_us: Column
+    due_us: Column
+    publisher: Column
+    """An index into `streams`."""
+    priority: Column
+    ids: pa.ChunkedArray | None
+    obsolete_at_us: Column | None
+    """`NEVER` for a message that stays of use."""
+    origin: datetime | None
+    """The date and time of time zero, if the traces have dates."""
+    streams: dict[str, Stream]
+    work: dict[str, Work]
+
+    def __len__(self) -> int:
+        return len(self.published_us)
+
+
+def sample(scenario: Scenario) -> Traffic:
+    """Read the traces and draw the random values. Messages after `until` are never published."""
+    traces, clock = open_traces(scenario)
+    batches = make_batches(scenario, traces, clock)
+    merge = _Merge(batches)
+    names = list(scenario.publishers)
+    publisher = merge.fill([constant(names.index(batch.name)) for batch in batches], 0)
+    streams = {}
+    for index, name in enumerate(names):
+        number = np.arange(merge.count) if len(names) == 1 else np.flatnonzero(publisher == index)
+        streams[name] = _stream([batch for batch in batches if batch.name == name], number)
+    return Traffic(
+        published_us=merge.at_us,
+        due_us=merge.full([batch.due_us for batch in batches]),
+        publisher=publisher,
+        priority=merge.fill([batch.priority for batch in batches], 0),
+        ids=merge.ids([batch.ids() for batch in batches]),
+        obsolete_at_us=merge.optional([batch.obsolete_at_us() for batch in batches], NEVER),
+        origin=clock.origin,
+        streams=streams,
+        work={name: _work(scenario, name, batches, merge) for name in scenario.consumers},
+    )
+
+
+def _stream(batches: list[Batch], number: Column) -> Stream:
+    merge = _Merge(batches)
+    routes: list[Route] = []
+    indexes = []
+    for batch in batches:
+        index, distinct = batch.routes()
+        if routes and distinct != routes:
+            index, distinct = index + len(routes), routes + distinct
+        indexes.append(index)
+        routes = distinct
+    return Stream(
+        number=number,
+        at_us=merge.at_us,
+        delay_ms=merge.optional([batch.delay_ms for batch in batches], 0),
+        priority=merge.optional([batch.priority for batch in batches], 0),
+        size=merge.fill([batch.size() for batch in batches], 0),
+        expiration_ms=merge.optional([batch.expiration_ms() for batch in batches], 0),
+        route=merge.fill(list(indexes), 0),
+        routes=routes,
+    )
+
+
+def _work(scenario: Scenario, name: str, batches: list[Batch], merge: "_Merge") -> Work:
+    unreadable = {}
+    service: list[Column | None] = []
+    failures: list[Column | None] = []
+    for batch in batches:
+        error = batch.unreadable_for(name)
+        if error:
+            unreadable[list(scenario.publishers).index(batch.name)] = error
+        service.append(None if error else batch.service_us(name))
+        failures.append(None if error else batch.failures(name))
+    if unreadable and len(unreadable) == len(scenario.publishers):
+        raise unreadable[0]
+    return Work(merge.fill(service, 0), merge.optional(failures, 0), unreadable)
+
+
+class _Merge:
+    """Interleaves the columns of several batches by time. With one batch it copies nothing."""
+
+    def __init__(self, batches: list[Batch]) -> None:
+        self.lengths = [len(batch.at_us) for batch in batches]
+        self.count = sum(self.lengths)
+        self.at_us = batches[0].at_us if batches else np.empty(0, np.int64)
+        self.order: Column | None = None
+        if len(batches) > 1:
+            joined = np.concatenate([batch.at_us for batch in batches])
+            self.order = np.argsort(joined, kind="stable")
+            self.at_us = joined[self.order]
+
+    def fill(self, parts: list[Column | None], missing: int) -> Column:
+        columns = [constant(missing) if part is None else part for part in parts]
+        if self.order is None:
+            return columns[0] if columns else self.at_us
+        if all(len(column) == 1 and column[0] == columns[0][0] for column in columns):
+            return columns[0]
+        whole = [np.broadcast_to(column, n) for column, n in zip(columns, self.lengths, strict=True)]
+        return np.concatenate(whole)[self.order]
+
+    def full(self, parts: list[Column | None]) -> Column:
+        """As `fill`, but never a constant."""
+        column = self.fill(parts, 0)
+        return column if len(column) == self.count else np.repeat(column, self.count)
+
+    def optional(self, parts: list[Column | None], missing: int) -> Column | None:
+        return None if all(part is None for part in parts) else self.fill(parts, missing)
+
+    def ids(self, parts: list[Any]) -> Any:
+        types = {part.type for part in parts if part is not None}
+        if not types or self.order is None:
+            return parts[0] if types else None
+        kind = types.pop() if len(types) == 1 else pa.large_string()
+        chunks: list[pa.Array] = []
+        for part, length in zip(parts, self.lengths, strict=True):
+            chunks += [pa.nulls(length, kind)] if part is None else part.cast(kind).chunks
+        return pa.chunked_array(chunks, kind).take(self.order)

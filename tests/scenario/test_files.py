@@ -1,0 +1,66 @@
+import pytest
+
+from rabbitsim import InputError
+from rabbitsim.files.atomic import replacing_all, write_text
+from rabbitsim.files.text import read_text
+from rabbitsim.files.yaml import parse_yaml
+
+
+def test_words_that_only_look_like_other_types_stay_text():
+    data = parse_yaml("[no, on, 007, 07:00, 2025-01-01, 0x1F, 1_000, 1e3, True, ~, '5']", "f").data
+    assert data == ["no", "on", "007", "07:00", "2025-01-01", "0x1F", 1000, 1000.0, True, None, "5"]
+
+
+def test_merged_keys_keep_their_lines_and_yield_to_own_keys():
+    document = parse_yaml("a: &base\n  x: 1\n  y: 2\nb:\n  y: 3\n  <<: *base\n", "f")
+    assert document.data["b"] == {"x": 1, "y": 3}
+    assert (document.line(["b", "x"]), document.line(["b", "y"])) == (2, 5)
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\nb: 2\na: 3\n", "f, line 3: the key 'a' is repeated, after line 1"),
+        ("a: !!python/object/apply:os.getcwd []", "line 1: the tag .* is not allowed"),
+        ("a:\n\tb: 1\n", "line 2: .* not tabs"),
+        ("a: [1\nb: 2\n", "began on line 1"),
+        ("a: 1\n---\na: 2\n", "line 2: a second YAML document"),
+        ("a: &a [*a]", "no earlier anchor"),
+        ("a: 1\nb: \0", "line 2: a control character"),
+        pytest.param("[" * 500, "limit of 40 levels", id="nesting"),
+        pytest.param(CHAIN, "limit of 40 levels", id="nesting by aliases"),
+        pytest.param(LAUGHS, "limit of 500,000 values", id="aliases"),
+    ],
+)
+def test_refused_yaml(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_yaml(text, "f")
+
+
+def test_text_is_utf8_within_a_limit(tmp_path):
+    path = tmp_path / "f"
+    path.write_bytes("队列".encode("utf-8-sig"))
+    assert read_text(path, 1) == "队列"
+    path.write_bytes("a\né".encode("latin-1"))
+    with pytest.raises(InputError, match=r"line 2: .* not UTF-8"):
+        read_text(path, 1)
+    path.write_bytes(b" " * (2**20 + 1))
+    with pytest.raises(InputError, match="larger than 1 MB"):
+        read_text(path, 1)
+
+
+@pytest.mark.parametrize(
+    ("failure", "seen"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(28, "No space"), InputError)]
+)
+def test_a_failed_write_leaves_the_earlier_files(tmp_path, failure, seen):
+    one, two = tmp_path / "out" / "one", tmp_path / "out" / "two"
+    write_text(one, "earlier")
+    with pytest.raises(seen), replacing_all(one, two) as drafts:
+        for draft in drafts:
+            draft.write_text("later")
+        raise failure
+    assert {path.name: path.read_text() for path in one.parent.iterdir()} == {"one": "earlier"}
