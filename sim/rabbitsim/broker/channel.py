@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -11,22 +12,19 @@ from pika import exceptions, frame, spec
 
 from rabbitsim.broker.driver import Driver
 from rabbitsim.broker.inbox import NOTHING, Delivery, Inbox
-from rabbitsim.broker.receiver import CHANNEL_NUMBER, Callback, Receiver, pika_error
+from rabbitsim.broker.port import Port, tag_number
+from rabbitsim.broker.receiver import CHANNEL_NUMBER, Callback
 from rabbitsim.broker.values import (
-    body_bytes,
-    core_properties,
     pika_properties,
     short_string,
     table,
     unsigned,
 )
-from rabbitsim.core.errors import AmqpError
 from rabbitsim.core.node import Node
 from rabbitsim.units import Duration, duration_us
 
 Arguments = Mapping[str, Any] | None
 Reply = Any  # a `pika.frame.Method`, or None after `nowait=True`
-_LAST_TAG = 2**63 - 1
 
 
 class Channel:
@@ -40,15 +38,10 @@ class Channel:
 
     def __init__(self, driver: Driver, node: Node, name: str) -> None:
         self._driver = driver
-        driver.sync()
-        try:
-            self._connection = node.connect(name)
-        except AmqpError as error:
-            raise exceptions.AMQPConnectionError(error.text) from None
-        self._receiver = Receiver(driver, self, self._release)
-        self._connection.on_forced_close = self._receiver.on_close
-        self._core = self._connection.channel(self._receiver)
-        self._inboxes: dict[str, Inbox] = {}  # by queue, for `receive`
+        self._port = Port(driver, node, name, self)
+        self._receiver = self._port.receiver
+        self._core = self._port.core
+        self._call = self._port.call
 
     def __enter__(self) -> Channel:
         return self
@@ -75,9 +68,9 @@ class Channel:
 
     def close(self) -> None:
         """Requeue what is unacknowledged, and delete this channel's exclusive queues."""
-        self._enter()
+        self._port.enter()
         self._receiver.shut(None)
-        self._release()
+        self._port.release()
 
     def exchange_declare(
         self,
@@ -93,13 +86,13 @@ class Channel:
         names = short_string(exchange, "exchange"), short_string(exchange_type, "exchange_type")
         flags = map(bool, (passive, durable, auto_delete, internal))
         self._call(self._core.exchange_declare, *names, *flags, table(arguments), nowait=nowait)
-        return _reply(spec.Exchange.DeclareOk(), nowait)
+        return _reply(spec.Exchange.DeclareOk, nowait=nowait)
 
     def exchange_delete(self, exchange: str, if_unused: bool = False, nowait: bool = False) -> Reply:
         self._call(
             self._core.exchange_delete, short_string(exchange, "exchange"), bool(if_unused), nowait=nowait
         )
-        return _reply(spec.Exchange.DeleteOk(), nowait)
+        return _reply(spec.Exchange.DeleteOk, nowait=nowait)
 
     def exchange_bind(
         self,
@@ -111,7 +104,7 @@ class Channel:
     ) -> Reply:
         binding = _binding(destination, source, routing_key, arguments)
         self._call(self._core.exchange_bind, *binding, nowait=nowait)
-        return _reply(spec.Exchange.BindOk(), nowait)
+        return _reply(spec.Exchange.BindOk, nowait=nowait)
 
     def exchange_unbind(
         self,
@@ -123,7 +116,7 @@ class Channel:
     ) -> Reply:
         binding = _binding(destination, source, routing_key, arguments)
         self._call(self._core.exchange_unbind, *binding, nowait=nowait)
-        return _reply(spec.Exchange.UnbindOk(), nowait)
+        return _reply(spec.Exchange.UnbindOk, nowait=nowait)
 
     def queue_declare(
         self,
@@ -138,7 +131,7 @@ class Channel:
         name = short_string(queue, "queue")
         flags = map(bool, (passive, durable, exclusive, auto_delete))
         declared = self._call(self._core.queue_declare, name, *flags, table(arguments), nowait=nowait)
-        return None if nowait else _reply(spec.Queue.DeclareOk(*declared))
+        return None if nowait else _reply(spec.Queue.DeclareOk, *declared)
 
     def queue_bind(
         self,
@@ -149,24 +142,24 @@ class Channel:
         nowait: bool = False,
     ) -> Reply:
         self._call(self._core.queue_bind, *_binding(queue, exchange, routing_key, arguments), nowait=nowait)
-        return _reply(spec.Queue.BindOk(), nowait)
+        return _reply(spec.Queue.BindOk, nowait=nowait)
 
     def queue_unbind(
         self, queue: str, exchange: str, routing_key: str | None = None, arguments: Arguments = None
     ) -> Reply:
         self._call(self._core.queue_unbind, *_binding(queue, exchange, routing_key, arguments))
-        return _reply(spec.Queue.UnbindOk())
+        return _reply(spec.Queue.UnbindOk)
 
     def queue_purge(self, queue: str, nowait: bool = False) -> Reply:
         purged = self._call(self._core.queue_purge, short_string(queue, "queue"), nowait=nowait)
-        return _reply(spec.Queue.PurgeOk(purged), nowait)
+        return _reply(spec.Queue.PurgeOk, purged, nowait=nowait)
 
     def queue_delete(
         self, queue: str, if_unused: bool = False, if_empty: bool = False, nowait: bool = False
     ) -> Reply:
         name = short_string(queue, "queue")
         deleted = self._call(self._core.queue_delete, name, bool(if_unused), bool(if_empty), nowait=nowait)
-        return _reply(spec.Queue.DeleteOk(deleted), nowait)
+        return _reply(spec.Queue.DeleteOk, deleted, nowait=nowait)
 
     def basic_publish(
         self,
@@ -177,17 +170,7 @@ class Channel:
         mandatory: bool = False,
     ) -> None:
         """Publish. After `confirm_delivery`, this raises `NackError` or `UnroutableError` as pika does."""
-        self._call(
-            self._core.basic_publish,
-            short_string(exchange, "exchange"),
-            short_string(routing_key, "routing_key"),
-            core_properties(properties),
-            body if type(body) is bytes else body_bytes(body),
-            bool(mandatory),
-        )
-        if (refusal := self._receiver.refusal) is not None:
-            self._receiver.refusal = None
-            raise refusal
+        self._port.publish(exchange, routing_key, body, properties, mandatory)
 
     def receive(self, queue: str, auto_ack: bool = False, timeout: Duration | None = None) -> simpy.Event:
         """An event whose value is the next `(method, properties, body)` from `queue`.
@@ -196,19 +179,12 @@ class Channel:
         if you cancel the consumer or close the channel, the value is `(None, None, None)`. If the broker
         does, the event fails with pika's `ConsumerCancelled` or `ChannelClosedByBroker`.
         """
-        now_us = self._enter()
-        inbox = self._inboxes.get(queue)
-        if inbox is None or (inbox.ended and not inbox.deliveries):
+        timeout_us = None if timeout is None else duration_us(timeout)
+        while (event := self._port.next_delivery(queue, auto_ack)) is None:
             self.basic_consume(queue, auto_ack=auto_ack)
-            inbox = self._inboxes[queue]
-        elif auto_ack and not inbox.auto_ack:
-            raise ValueError(f"this channel already consumes from {queue!r} without auto_ack")
-        if timeout is None:
-            return inbox.get()
-        deadline_us = now_us + duration_us(timeout)
-        event = inbox.get()
-        if not event.triggered:
-            self._driver.call_at(deadline_us, lambda _: inbox.give_up(event))
+        if timeout_us is not None and not event.triggered:
+            give_up = partial(self._port.inboxes[short_string(queue, "queue")].give_up, event)
+            self._driver.call_at(self._driver.sync() + timeout_us, lambda _: give_up())
         return event
 
     def basic_consume(
@@ -226,30 +202,30 @@ class Channel:
         The callback gets `(channel, method, properties, body)` while the environment runs. If it is a
         generator function, each delivery starts a SimPy process.
         """
-        self._enter()
-        receiver = self._receiver
+        self._port.enter()
+        receiver, inboxes = self._receiver, self._port.inboxes
+        name, tag = short_string(queue, "queue"), short_string(consumer_tag or "", "consumer_tag")
         if on_message_callback is not None and not callable(on_message_callback):
             raise TypeError(f"on_message_callback must be callable, but got {on_message_callback!r}")
-        if consumer_tag in receiver.inboxes:
+        if tag in receiver.inboxes:
             raise exceptions.DuplicateConsumerTag(consumer_tag)
-        if on_message_callback is None and queue in self._inboxes and not self._inboxes[queue].ended:
+        if on_message_callback is None and name in inboxes and not inboxes[name].ended:
             raise ValueError(f"this channel already receives from {queue!r}; open another channel")
 
         def register(tag: str) -> None:
-            inbox = receiver.inboxes[tag] = Inbox(self._driver.env, tag, bool(auto_ack))
+            inbox = receiver.inboxes[tag] = Inbox(self._driver.env, bool(auto_ack))
             if on_message_callback is None:
-                self._inboxes[queue] = inbox
+                inboxes[name] = inbox
             else:
                 receiver.callbacks[tag] = on_message_callback
 
         receiver.starting = register
-        name, tag = short_string(queue, "queue"), short_string(consumer_tag or "", "consumer_tag")
         options = bool(auto_ack), bool(exclusive), table(arguments)
         return self._call(self._core.basic_consume, name, tag, *options, nowait=nowait) or tag
 
     def basic_cancel(self, consumer_tag: str) -> list[Delivery]:
         """Stop a consumer. Deliveries that you have not seen are requeued or, with auto_ack, returned."""
-        self._enter()
+        self._port.enter()
         inbox = self._receiver.inboxes.get(consumer_tag)
         if inbox is None:
             return []
@@ -273,14 +249,13 @@ class Channel:
         return method, pika_properties(message.properties()), envelope.body
 
     def basic_ack(self, delivery_tag: int = 0, multiple: bool = False) -> None:
-        self._call(self._core.basic_ack, unsigned(delivery_tag, _LAST_TAG, "delivery_tag"), bool(multiple))
+        self._port.ack(delivery_tag, multiple)
 
     def basic_nack(self, delivery_tag: int = 0, multiple: bool = False, requeue: bool = True) -> None:
-        tag = unsigned(delivery_tag, _LAST_TAG, "delivery_tag")
-        self._call(self._core.basic_nack, tag, bool(multiple), bool(requeue))
+        self._call(self._core.basic_nack, tag_number(delivery_tag), bool(multiple), bool(requeue))
 
     def basic_reject(self, delivery_tag: int = 0, requeue: bool = True) -> None:
-        self._call(self._core.basic_reject, unsigned(delivery_tag, _LAST_TAG, "delivery_tag"), bool(requeue))
+        self._call(self._core.basic_reject, tag_number(delivery_tag), bool(requeue))
 
     def basic_qos(self, prefetch_size: int = 0, prefetch_count: int = 0, global_qos: bool = False) -> None:
         size = unsigned(prefetch_size, 2**32 - 1, "prefetch_size")
@@ -297,15 +272,15 @@ class Channel:
 
     def tx_select(self) -> Reply:
         self._call(self._core.tx_select)
-        return _reply(spec.Tx.SelectOk())
+        return _reply(spec.Tx.SelectOk)
 
     def tx_commit(self) -> Reply:
         self._call(self._core.tx_commit)
-        return _reply(spec.Tx.CommitOk())
+        return _reply(spec.Tx.CommitOk)
 
     def tx_rollback(self) -> Reply:
         self._call(self._core.tx_rollback)
-        return _reply(spec.Tx.RollbackOk())
+        return _reply(spec.Tx.RollbackOk)
 
     def flow(self, active: bool) -> bool:
         self._call(self._core.flow, bool(active))
@@ -317,38 +292,9 @@ class Channel:
     def add_on_cancel_callback(self, callback: Callback) -> None:
         self._receiver.on_cancelled.append(callback)
 
-    def _enter(self) -> int:
-        now_us = self._driver.sync()
-        receiver = self._receiver
-        if receiver.closed:
-            error, receiver.unheard = receiver.unheard, None
-            raise error or exceptions.ChannelWrongStateError("Channel is closed.")
-        return now_us
 
-    def _call(self, method: Callable[..., Any], *arguments: Any, nowait: bool = False) -> Any:
-        self._enter()
-        try:
-            result = method(*arguments)
-        except AmqpError as refusal:
-            error = pika_error(refusal)
-            self._receiver.shut(error)
-            self._receiver.unheard = error if nowait else None
-            self._release()
-            if nowait:
-                return None
-            raise error from None
-        self._driver.arm()
-        return result
-
-    def _release(self) -> None:
-        if self._connection.is_open:
-            self._driver.sync()
-            self._connection.close()
-            self._driver.arm()
-
-
-def _reply(method: Any, nowait: bool = False) -> Reply:
-    return None if nowait else frame.Method(CHANNEL_NUMBER, method)
+def _reply(kind: Callable[..., Any], *fields: object, nowait: bool = False) -> Reply:
+    return None if nowait else frame.Method(CHANNEL_NUMBER, kind(*fields))
 
 
 def _binding(

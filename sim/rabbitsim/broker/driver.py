@@ -8,25 +8,21 @@ that no user code can see. At any instant the core's timers go before the enviro
 import math
 import threading
 from collections.abc import Callable
+from typing import Final, final
 
 import simpy
 from simpy.events import NORMAL, URGENT, EventPriority
 
+from rabbitsim.broker.events import Alarm
 from rabbitsim.core.clock import NEVER, Clock
 
 # A wake-up cannot be taken back, and `env.run()` would run on to it: for half an hour after the last ack, in
 # the case of the acknowledgement timeout. So one that is this far off waits until nothing else comes first.
-_FAR_US = 1_000_000
-_LAST = EventPriority(NORMAL + 1)
+_FAR_US: Final = 1_000_000
+_LAST: Final = EventPriority(NORMAL + 1)
 
 
-class _Alarm(simpy.Event):
-    """A timeout that can be given a priority."""
-
-    _ok = True
-    _value = None
-
-
+@final
 class Driver:
     """Callers of the core call `sync` before and `arm` after. Time zero is when the driver was made."""
 
@@ -36,9 +32,9 @@ class Driver:
         self.lock = threading.RLock()  # held around the core wherever a pika client's thread may get in
         self.before_time_moves: Callable[[], None] | None = None
         self.in_callback = False  # user code is running from inside an event
-        self._origin = env.now
+        self._origin = float(env.now)
         self._wake: simpy.Event | None = None  # any other wake-up has been superseded
-        self._wake_us = NEVER
+        self._wake_us: int = NEVER
         self._horizon_us = 0  # how far the next wake-up may run ahead
         self._ahead = False
         self._deferred: list[Callable[[], object]] = []
@@ -80,7 +76,7 @@ class Driver:
         delay = when - now
         if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
             delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
-        alarm = _Alarm(self.env)
+        alarm = Alarm(self.env)
         alarm.callbacks.append(callback)
         self.env.schedule(alarm, priority, delay if delay > 0 else 0)
         return alarm

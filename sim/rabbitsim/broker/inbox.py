@@ -1,44 +1,56 @@
-"""Deliveries that wait for a SimPy process, and the events on which processes wait for them."""
+"""Deliveries that wait for a SimPy process, and processes that wait for a delivery."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Final, final
 
 import simpy
 
-Delivery = tuple[Any, Any, Any]  # method, properties, body
-NOTHING: Delivery = (None, None, None)
+from rabbitsim.broker.events import Listeners
+
+Delivery = Any  # (method, properties, body); as a typed tuple, mypyc would take it apart and copy it
+NOTHING: Final[Delivery] = (None, None, None)
 
 
+@final
 class Inbox:
-    """The client's buffer for one consumer. Oldest message to oldest waiting event."""
+    """The client's buffer for one consumer. The oldest message goes to the oldest waiting event."""
 
-    def __init__(self, env: simpy.Environment, consumer_tag: str, auto_ack: bool) -> None:
-        self.env = env
-        self.consumer_tag = consumer_tag
+    def __init__(self, env: simpy.Environment, auto_ack: bool) -> None:
         self.auto_ack = auto_ack
         self.deliveries: deque[Delivery] = deque()
         self.waiting: deque[simpy.Event] = deque()
         self.ended = False
+        self._env = env
         self._error: Exception | None = None
 
     def get(self) -> simpy.Event:
-        event = simpy.Event(self.env)
-        listeners = event.callbacks = _Listeners()
-        listeners.inbox, listeners.event = self, event
-        if self.deliveries and not self.waiting:
-            return event.succeed(self.deliveries.popleft())
-        self.waiting.append(event)
-        if self.ended:
-            self.hand_out()
+        """An event for the next delivery."""
+        event = simpy.Event(self._env)
+        listeners = Listeners()
+        listeners.inbox = self
+        listeners.event = event
+        event.callbacks = listeners
+        self.enlist(event)
         return event
+
+    def enlist(self, event: simpy.Event) -> None:
+        self.waiting.append(event)
+        self.hand_out()
+
+    def withdraw(self, event: simpy.Event) -> None:
+        if event in self.waiting:
+            self.waiting.remove(event)
 
     def give_up(self, event: simpy.Event) -> None:
         """End the wait of `event` empty-handed, unless it is over."""
         if not event.triggered:
-            if event in self.waiting:
-                self.waiting.remove(event)
+            self.withdraw(event)
             event.succeed(NOTHING)
+
+    def put_back(self, delivery: Delivery) -> None:
+        if delivery is not NOTHING:
+            self.deliveries.appendleft(delivery)
+            self.hand_out()
 
     def end(self, error: Exception | None) -> None:
         """No more will come. After what is left, `hand_out` gives `error`, or else nothing."""
@@ -46,54 +58,10 @@ class Inbox:
 
     def hand_out(self) -> None:
         waiting = self.waiting
-        while waiting and self.deliveries:
+        while self.deliveries and waiting:
             waiting.popleft().succeed(self.deliveries.popleft())
-        while waiting and self.ended:
+        while self.ended and waiting:
             if self._error is None:
                 waiting.popleft().succeed(NOTHING)
             else:
                 waiting.popleft().fail(self._error)
-
-
-class _Listeners(list[Callable[[simpy.Event], None]]):
-    """An event's callbacks. They tell when a process stops waiting, after an interrupt or `event | timeout`.
-
-    Left in line, such an event would swallow the next message.
-    """
-
-    __slots__ = ("event", "inbox")
-    event: simpy.Event
-    inbox: Inbox
-
-    def remove(self, callback: Callable[[simpy.Event], None]) -> None:
-        super().remove(callback)
-        if self:
-            return
-        event = self.event
-        if event.triggered:
-            self.append(self._give_back)
-        else:
-            self.inbox.waiting.remove(event)
-            dormant = event.callbacks = _Dormant()
-            dormant.inbox, dormant.event = self.inbox, event
-
-    def _give_back(self, event: simpy.Event) -> None:
-        if len(self) == 1:
-            event.defused = True
-            if event.ok and event.value is not NOTHING:
-                self.inbox.deliveries.appendleft(event.value)  # type: ignore[arg-type]
-                self.inbox.hand_out()
-
-
-class _Dormant(_Listeners):
-    """Puts an abandoned event back in line if a process waits on it again."""
-
-    __slots__ = ()
-
-    def append(self, callback: Callable[[simpy.Event], None]) -> None:
-        event, inbox = self.event, self.inbox
-        listeners = event.callbacks = _Listeners([callback])
-        listeners.inbox, listeners.event = inbox, event
-        if not event.triggered:
-            inbox.waiting.append(event)
-            inbox.hand_out()

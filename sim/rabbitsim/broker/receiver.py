@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import Any
+from typing import Any, Final, final
 
 import simpy
+from mypy_extensions import i64
 from pika import exceptions, frame
 from pika.adapters.blocking_connection import ReturnedMessage
 from pika.spec import Basic
@@ -18,7 +19,7 @@ from rabbitsim.core.envelope import Envelope
 from rabbitsim.core.errors import NO_ROUTE, AmqpError
 from rabbitsim.core.message import Message
 
-CHANNEL_NUMBER = 1
+CHANNEL_NUMBER: Final = 1
 Callback = Callable[..., object]
 
 
@@ -29,6 +30,7 @@ def pika_error(error: AmqpError) -> Exception:
     return kind(error.code, error.text)
 
 
+@final
 class Receiver(Client):
     """The core calls this in the middle of its work, so user code runs later, from an event."""
 
@@ -39,7 +41,7 @@ class Receiver(Client):
         self.on_cancelled: list[Callback] = []
         self.starting: Callable[[str], None] | None = None  # registers the consumer that is being started
         self.confirming = False
-        self.refusal: Exception | None = None  # of the latest publish, in confirm mode
+        self.unconfirmed: Exception | None = None  # why the latest publish was not confirmed
         self.closed = False
         self.unheard: Exception | None = None  # why the broker closed the channel, until the user is told
         self._driver = driver
@@ -53,7 +55,7 @@ class Receiver(Client):
         assert self.starting is not None
         self.starting(consumer_tag)
 
-    def on_deliver(self, consumer_tag: str, delivery_tag: int, message: Message) -> None:
+    def on_deliver(self, consumer_tag: str, delivery_tag: i64, message: Message) -> None:
         envelope = message.envelope
         method = Basic.Deliver(
             consumer_tag, delivery_tag, message.redelivered, envelope.exchange, envelope.routing_key
@@ -78,12 +80,12 @@ class Receiver(Client):
         for callback in self.on_returned:
             self._call_soon(partial(callback, self._channel, *returned))
 
-    def on_confirm(self, sequence_number: int, accepted: bool) -> None:
+    def on_confirm(self, sequence_number: i64, accepted: bool) -> None:
         returned, self._returned = self._returned, []
         if not accepted:
-            self.refusal = exceptions.NackError(returned)
+            self.unconfirmed = exceptions.NackError(returned)
         elif returned:
-            self.refusal = exceptions.UnroutableError(returned)
+            self.unconfirmed = exceptions.UnroutableError(returned)
 
     def on_close(self, error: AmqpError) -> None:
         if not self.closed:

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Final
 
 from pika import exceptions
 from pika.spec import BasicProperties
 
-_NUMBER_LIMITS = {"delivery_mode": 255, "priority": 255, "timestamp": 2**64 - 1}
-_NO_PROPERTIES = vars(BasicProperties())
-_LONG = 2**63
-_SURELY_SHORT = 63  # characters that fit in 255 bytes whatever they are
+_NUMBER_LIMITS: Final = {"delivery_mode": 255, "priority": 255, "timestamp": 2**64 - 1}
+_NO_PROPERTIES: Final = vars(BasicProperties())
+_LONG: Final = 2**63
+_SURELY_LONG: Final = 2**60  # a bound that compiled code compares quickly
+_SURELY_SHORT: Final = 63  # characters that fit in 255 bytes whatever they are
 
 
 def short_string(value: object, what: str) -> str:
@@ -44,6 +45,8 @@ def unsigned(value: object, limit: int, what: str) -> int:
 
 
 def body_bytes(body: object) -> bytes:
+    if type(body) is bytes:
+        return body
     if isinstance(body, str):
         return body.encode()
     if isinstance(body, bytes | bytearray | memoryview):
@@ -51,19 +54,20 @@ def body_bytes(body: object) -> bytes:
     raise TypeError(f"body must be bytes or str, not {type(body).__name__}")
 
 
-def table(entries: Mapping[Any, Any] | None) -> dict[str, Any]:
+def table(entries: object) -> dict[str, Any]:
     """A deep copy of a field table."""
-    copied = {}
-    if entries is not None:
-        for key, value in entries.items():
-            if type(key) is not str or len(key) > _SURELY_SHORT:
-                key = short_string(key, "a table's key")
-            kind = type(value)
-            copied[key] = value if kind is str or (kind is int and -_LONG <= value < _LONG) else _field(value)
-    return copied
+    if entries is None:
+        return {}
+    if type(entries) is not dict:
+        if not isinstance(entries, Mapping):
+            raise TypeError(f"headers and arguments must be a dict, but got {entries!r}")
+        entries = dict(entries)
+    return {short_string(key, "a table's key"): _field(value) for key, value in entries.items()}
 
 
 def _field(value: Any) -> Any:
+    if type(value) is str or (type(value) is int and -_SURELY_LONG < value < _SURELY_LONG):
+        return value
     if value is None or isinstance(value, bool | bytes | Decimal):
         return value
     if isinstance(value, str):
@@ -82,7 +86,7 @@ def _field(value: Any) -> Any:
     raise exceptions.UnsupportedAMQPFieldException([], value)
 
 
-def core_properties(properties: BasicProperties | None) -> dict[str, Any]:
+def core_properties(properties: object) -> dict[str, Any]:
     """What is set in `properties`."""
     result: dict[str, Any] = {}
     if properties is None:

@@ -116,7 +116,7 @@ class Scheduler:
         """The error for a wait that nothing is going to end."""
         queues = sorted(self._node.queues.values(), key=lambda q: (not q.consumer_count(), not q.ready))
         lines = [
-            f"{problem}: at {self._node.clock.now_us / 1e6:g} s, no message is delayed or about to expire, "
+            f"{problem}: at {self.now_us() / 1e6:g} s, no message is delayed or about to expire, "
             "and nothing else is going to publish."
         ]
         for queue in queues[:_QUEUES_SHOWN]:
