@@ -34,6 +34,7 @@ class Timer:
 class Clock:
     def __init__(self) -> None:
         self.now_us: i64 = 0
+        self.fired_us: i64 = 0  # when the latest timer fired
         self.scheduled: i64 = 0
         self._until_us: i64 = 0
         # Told just before time passes its `due_us`. It is not an event and keeps no run alive.
@@ -87,6 +88,7 @@ class Clock:
             if timer.due_us > self._until_us:
                 break
             self._move_to(timer.due_us)
+            self.fired_us = self.now_us
             timer.slot = -1
             self._vacant = True
             timer.fire()

@@ -18,6 +18,7 @@ from rabbitsim.core.message import Message
 from rabbitsim.core.store import Fifo
 
 SLICE_US: Final = 500
+LOW_WATER: Final = 200
 
 
 class Station:
@@ -82,6 +83,10 @@ class Process(Timer):
         if self.free_us > now_us + SLICE_US:
             return True
         return self.machine.free_us > now_us + SLICE_US and self._granted_us != now_us
+
+    def is_flooded(self) -> bool:
+        """Whether a publisher that flow control has stopped must go on waiting."""
+        return self.slot >= 0 and self.mailbox.count >= (LOW_WATER // 10 if self._takes_turns else LOW_WATER)
 
     def next_turn_us(self) -> i64:
         return max(self.free_us, self.machine.free_us)

@@ -1,0 +1,1 @@
+"""What a run shows: frames, the summary, findings, plots and the report."""

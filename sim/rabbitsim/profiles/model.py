@@ -1,0 +1,156 @@
+"""The profile file."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import AfterValidator, Field, model_validator
+
+from rabbitsim.core.costs import Costs
+from rabbitsim.errors import InputError, shown, suggestion
+from rabbitsim.files.atomic import write_text
+from rabbitsim.files.sections import Mistake, Section
+from rabbitsim.files.yaml import read_yaml
+
+FORMAT = 1
+SECTIONS = ("node", "channel", "plugin", "classic", "quorum")
+REFERENCE = Path(__file__).with_name("reference.yaml")
+
+Micros = Annotated[float, Field(ge=0, le=1e6)]
+Bytes = Annotated[float, Field(ge=0, le=1e7)]
+Megabytes = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class NodeCosts(Section):
+    cores: Annotated[float, Field(ge=0.1, le=512)]
+    idle_mb: Megabytes
+    watermark_mb: Megabytes
+    latency_us: Micros
+    mailbox_bytes: Bytes
+    long_mailbox: Annotated[float, Field(ge=1, le=1e9)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.watermark_mb <= self.idle_mb:
+            raise Mistake(["watermark_mb"], "it must be above `idle_mb`, or nothing could ever be published")
+        return self
+
+
+class ChannelCosts(Section):
+    publish_us: Micros
+    deliver_us: Micros
+    us_per_kb: Micros
+
+
+class PluginCosts(Section):
+    store_us: Micros
+    store_us_per_kb: Micros
+    release_us: Micros
+    message_bytes: Bytes
+
+
+class QueueCosts(Section):
+    write_us: Micros
+    transient_write_us: Micros
+    write_us_per_kb: Micros
+    write_us_per_level: Micros
+    read_us: Micros
+    read_us_per_level: Micros
+    deliver_us: Micros
+    dead_letter_us: Micros
+    long_mailbox_us_per_level: Micros
+    declare_us: Micros
+    message_bytes: Bytes
+    message_bytes_per_level: Bytes
+    dead_letter_bytes: Bytes
+    queue_bytes: Bytes
+
+
+class Measured(Section):
+    """The largest of each that the profile was fitted to."""
+
+    version: Annotated[str, Field(coerce_numbers_to_str=True)]
+    messages_held: int
+    size_bytes: int
+    max_priority: int
+    queues: int
+
+
+def _readable_format(version: int) -> int:
+    if version != FORMAT:
+        raise ValueError(f"this rabbitsim reads profile format {FORMAT}; a later one needs a newer rabbitsim")
+    return version
+
+
+class Profile(Section):
+    """A broker's costs. `ideal` has no sections, and any other has them all."""
+
+    format: Annotated[int, AfterValidator(_readable_format)]
+    name: Annotated[str, Field(coerce_numbers_to_str=True)]
+    hardware: str
+    measured: Measured | None = None
+    notes: list[str] = Field(default_factory=list)
+    from_reference: list[str] = Field(default_factory=list, description="Keys that were not measured here.")
+    node: NodeCosts | None = None
+    channel: ChannelCosts | None = None
+    plugin: PluginCosts | None = None
+    classic: QueueCosts | None = None
+    quorum: QueueCosts | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        missing = [section for section in SECTIONS if getattr(self, section) is None]
+        if missing and self.name != "ideal":
+            raise ValueError(f"a profile needs the section `{missing[0]}`")
+        return self
+
+    @property
+    def costs(self) -> Costs | None:
+        return (
+            Costs(self.model_dump(include=set(SECTIONS)))
+            if len(self.given(*SECTIONS)) == len(SECTIONS)
+            else None
+        )
+
+    def parameters(self) -> dict[str, float]:
+        """Every cost, by a name such as `classic.write_us`."""
+        sections = self.model_dump(include=set(SECTIONS), exclude_none=True)
+        return {
+            f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()
+        }
+
+    def changed(self, parameters: dict[str, float], **keys: Any) -> "Profile":
+        """A copy with other costs, and other top-level keys."""
+        data = self.model_dump() | keys
+        for name, value in parameters.items():
+            section, key = name.split(".")
+            data[section][key] = value
+        return Profile.model_validate(data)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        data = self.model_dump(exclude_defaults=True)
+        write_text(Path(path), yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=110))
+
+
+def load_profile(
+    source: "str | os.PathLike[str] | Profile", error: Callable[[str], InputError] = InputError
+) -> Profile:
+    """`ideal`, `reference` or a profile file. `error` makes the exception for a file that does not exist."""
+    if isinstance(source, Profile):
+        return source
+    if source in ("ideal", "reference"):
+        return _built_in(source)
+    if not os.path.isfile(source):
+        hint = suggestion(str(source), ["ideal", "reference"])
+        raise error(f"there is no profile or profile file {shown(str(source))}. {hint}")
+    return read_yaml(Path(source)).validate(Profile)
+
+
+@cache
+def _built_in(name: str) -> Profile:
+    if name == "ideal":
+        return Profile.model_construct(format=FORMAT, name=name, hardware="none: the broker takes no time")
+    return read_yaml(REFERENCE).validate(Profile)

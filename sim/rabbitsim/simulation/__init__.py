@@ -1,0 +1,5 @@
+"""Plays a scenario on a broker."""
+
+from rabbitsim.simulation.runner import Progress, Run, simulate
+
+__all__ = ["Progress", "Run", "simulate"]
