@@ -17,7 +17,7 @@ def serving(speed):
     node = Node(rules_for("4.2"))
 
     async def start():
-        server = Server(node, node.clock.run_until, speed)
+        server = Server(node, speed)
         [(_, port)] = await server.listen("127.0.0.1", 0)
         return server, port
 

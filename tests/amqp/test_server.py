@@ -6,8 +6,7 @@ from contextlib import ExitStack
 import pytest
 from pika.spec import Basic, Connection, Queue
 
-from rabbitsim.amqp import server
-from rabbitsim.amqp.pacer import Pacer
+from rabbitsim.amqp import pacer, server
 from rabbitsim.core.node import Node
 from rabbitsim.core.versions import rules_for
 
@@ -99,21 +98,19 @@ def test_unread_answers_hold_up_requests(connect):
         assert slow.expect(Basic.GetOk).message_count == left
 
 
-def test_the_clock_slips_when_the_machine_cannot_keep_up():
+def test_the_clock_slips_when_the_machine_cannot_keep_up(monkeypatch):
+    monkeypatch.setattr(pacer, "_TURN_S", -1)
     node = Node(rules_for("4.2"))
     peer = MemoryPeer(node).open()
     queue = peer.queue()
     for expiration in (b"1", b"2"):
         peer.send(publish(queue, properties=b"\x01\0\x01" + expiration))
 
-    def advance_slowly(time_us):
-        time.sleep(0.06)
-        node.clock.run_until(time_us)
-
     async def one_turn():
-        pacer = Pacer(node.clock, advance_slowly, 1000)
+        overloaded = pacer.Pacer(node.clock, 1000)
         await asyncio.sleep(0.01)
-        pacer.catch_up()
+        overloaded.catch_up()
 
     asyncio.run(one_turn())
+    assert node.clock.now_us < 2000
     assert node.queues[queue].ready == 1

@@ -1,7 +1,6 @@
 """Keeps a broker's virtual clock running at a multiple of real time."""
 
 import asyncio
-from collections.abc import Callable
 
 from rabbitsim.core.clock import NEVER, Clock
 
@@ -12,9 +11,8 @@ _TURN_S = 0.05
 class Pacer:
     """Call `catch_up` before acting on the broker, and `rearm` afterwards."""
 
-    def __init__(self, clock: Clock, advance_to_us: Callable[[int], None], speed: float) -> None:
+    def __init__(self, clock: Clock, speed: float) -> None:
         self._clock = clock
-        self._advance_to_us = advance_to_us
         self._us_per_second = speed * 1e6
         self._loop = asyncio.get_running_loop()
         self._origin_s = self._loop.time()
@@ -27,12 +25,12 @@ class Pacer:
         began_s = self._loop.time()
         target_us = self._origin_us + int((began_s - self._origin_s) * self._us_per_second)
         while (due_us := self._clock.next_due_us()) < target_us:
-            self._advance_to_us(max(due_us, self._clock.now_us))
+            self._clock.run_until(due_us)
             if self._loop.time() - began_s > _TURN_S:
                 # Let the clock slip. Making up the time later would end new delays too soon.
                 self._origin_s, self._origin_us = self._loop.time(), self._clock.now_us
                 return
-        self._advance_to_us(target_us)
+        self._clock.run_until(target_us)
 
     def rearm(self) -> None:
         """Wake for the broker's earliest timer."""

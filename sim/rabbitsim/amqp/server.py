@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 class Server:
     """Serves one node. Make it inside a running event loop; the clock starts at once."""
 
-    def __init__(self, node: Node, advance_to_us: Callable[[int], None], speed: float) -> None:
+    def __init__(self, node: Node, speed: float) -> None:
         node.epoch_s = int(time.time())  # so that x-death times start from the date that clients see
         self.node = node
-        self.pacer = Pacer(node.clock, advance_to_us, speed)
+        self.pacer = Pacer(node.clock, speed)
         self.links: set[_Link] = set()
         self.accepted = 0
         self.stopped = False
