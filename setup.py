@@ -1,29 +1,57 @@
 """Compile the hot modules with mypyc. Without a C compiler the same source installs as plain Python."""
 
 import os
+import sys
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
 
 SOURCE = Path("sim/rabbitsim")
 PROTOCOL = ["methods", "codec", "outbox", "channel", "session"]
-COMPILED = ["core/**/*.py", "workload/*.py", *(f"amqp/{name}.py" for name in PROTOCOL)]
-# Subclasses of built-in types, which mypyc cannot make native.
+COMPILED = ["core/**/*.py", "workload/*.py", "bench/loops.py", *(f"amqp/{name}.py" for name in PROTOCOL)]
+# fields.py subclasses built-in types, which mypyc cannot make native.
 INTERPRETED = {"__init__.py", "fields.py"}
 
 
+class BuildIfPossible(build_ext):
+    """All of the extensions or none: the modules' stubs are useless without their shared library."""
+
+    def run(self):
+        try:
+            super().run()
+        except (BaseError, CCompilerError) as error:
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
+            self.extensions = []
+            print(f"rabbitsim: installing the slower, interpreted build: {error}", file=sys.stderr)
+
+
 def extensions():
-    if os.environ.get("RABBITSIM_INTERPRETED"):
+    # An editable install would leave compiled modules beside their source, where they hide later edits.
+    if os.environ.get("RABBITSIM_INTERPRETED") or "editable_wheel" in sys.argv:
         return []
     from mypyc.build import mypycify
 
-    paths = [str(p) for pattern in COMPILED for p in sorted(SOURCE.glob(pattern)) if p.name not in INTERPRETED]
-    flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-warn-unused-ignores"]
-    return mypycify([*flags, *paths], opt_level="3", debug_level="0", group_name="rabbitsim.compiled")
+    found = [path for pattern in COMPILED for path in sorted(SOURCE.glob(pattern))]
+    paths = [str(path) for path in found if path.name not in INTERPRETED]
+    flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    modules = mypycify([*flags, *paths], opt_level="3", debug_level="0", group_name="rabbitsim.compiled")
+    if sys.platform != "win32":
+        for module in modules:
+            # The first lets the compiler inline across the shared library's functions.
+            module.extra_compile_args = [
+                *module.extra_compile_args,
+                "-fno-semantic-interposition",
+                "-Wno-error",
+            ]
+    return modules
 
 
 setup(
     packages=[*find_packages("sim"), "rabbitsim.scenarios"],
     package_dir={"": "sim", "rabbitsim.scenarios": "scenarios"},
     ext_modules=extensions(),
+    cmdclass={"build_ext": BuildIfPossible},
 )

@@ -35,7 +35,7 @@ def messages_frame(node: Node, traffic: Traffic | None) -> pd.DataFrame:
     node.write_pending()
     ledger = node.ledger
     origins = _client_origins(ledger) if traffic is None else _scripted_origins(traffic)
-    words = np.asarray(ledger.words, np.int64)[: ledger.rows * ROW_WORDS].reshape(-1, ROW_WORDS)
+    words = np.asarray(ledger.table(), np.int64)[: ledger.rows * ROW_WORDS].reshape(-1, ROW_WORDS)
     branched = len(words) > len(origins.published_us)
     if branched:
         words = words[np.argsort(words.view(np.int32)[:, 0], kind="stable")]

@@ -1,8 +1,16 @@
 """Fixed-size integer buffers."""
 
-from librt.vecs import vec
+from typing import Final
+
+from librt.vecs import extend, vec
 from mypy_extensions import i64
+
+BLOCK: Final = 4096
+ZEROS: Final = vec[i64]([0] * BLOCK)
 
 
 def zeros(count: i64) -> vec[i64]:
-    return vec[i64](memoryview(bytes(8 * count)).cast("q"))
+    buffer = vec[i64](capacity=count)
+    while count - len(buffer) >= BLOCK:
+        buffer = extend(buffer, ZEROS)
+    return extend(buffer, ZEROS[: count - len(buffer)])

@@ -35,6 +35,7 @@ OUTCOMES: Final = [
 # enqueued_us, delivered_us, started_us and finished_us. Indexes and times that were never reached are -1.
 ROW_WORDS: Final = 6
 LOW_HALF: Final = 0xFFFFFFFF
+STAGED_ROWS: Final = 128
 # What is known when a client publishes: published_us, due_us, priority, publisher.
 ORIGIN_WORDS: Final = 4
 
@@ -58,7 +59,10 @@ class Names:
 @final
 class Ledger:
     def __init__(self) -> None:
-        self.words = vec[i64]()
+        self._words = vec[i64]()
+        self._staged = zeros(STAGED_ROWS * ROW_WORDS)
+        self._staged_rows = zeros(STAGED_ROWS)
+        self._staged_count: i64 = 0
         self.rows: i64 = 0
         self.closed: i64 = 0
         self.scripted: i64 = 0  # messages below this number come from a script, which knows their origins
@@ -70,12 +74,12 @@ class Ledger:
     def reserve(self, count: i64) -> None:
         """Before anything is published: keep row n for the first copy of scripted message n."""
         assert self.rows == 0
-        self.words = zeros(count * ROW_WORDS)
+        self._words = zeros(count * ROW_WORDS)
         self.rows = self.scripted = count
 
     def new_row(self) -> i32:
-        if self.rows * ROW_WORDS == len(self.words):
-            self.words = extend(self.words, zeros(ROW_WORDS * (16 + (self.rows >> 2))))
+        if self.rows * ROW_WORDS == len(self._words):
+            self._words = extend(self._words, zeros(ROW_WORDS * (16 + (self.rows >> 2))))
         self.rows += 1
         return i32(self.rows - 1)
 
@@ -88,11 +92,32 @@ class Ledger:
         return i32(self.scripted + len(self.ids) - 1)
 
     def write(self, message: Message, outcome: i64, finished_us: i64) -> None:
-        words = self.words
-        at = i64(message.row) * ROW_WORDS
+        words = self._staged
+        at = self._staged_count * ROW_WORDS
         words[at] = i64(message.number) | (i64(message.attempts) << 36) | (outcome << 32)
         words[at + 1] = (i64(message.queue) & LOW_HALF) | (i64(message.consumer) << 32)
         words[at + 2] = message.enqueued_us
         words[at + 3] = message.delivered_us
         words[at + 4] = message.started_us
         words[at + 5] = finished_us
+        self._staged_rows[self._staged_count] = i64(message.row)
+        self._staged_count += 1
+        if self._staged_count == STAGED_ROWS:
+            self._flush()
+
+    def table(self) -> vec[i64]:
+        """The words of all rows, and perhaps spare ones after them."""
+        self._flush()
+        return self._words
+
+    def _flush(self) -> None:
+        """Rows end in no order. Putting many in place at once lets their cache misses overlap."""
+        words, staged, rows = self._words, self._staged, self._staged_rows
+        for index in range(self._staged_count):
+            at = rows[index] * ROW_WORDS
+            words[at] = words[at + ROW_WORDS - 1]
+        for index in range(self._staged_count):
+            at = rows[index] * ROW_WORDS
+            for word in range(i64(ROW_WORDS)):
+                words[at + word] = staged[index * ROW_WORDS + word]
+        self._staged_count = 0

@@ -18,7 +18,7 @@ UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` string that is not a number
 @final
 @mypyc_attr(acyclic=True)  # keeps millions of messages out of the cycle collector
 class Message:
-    # Narrow fields keep a message within two cache lines' worth of memory.
+    # Narrow fields keep a message small, since millions are held.
     def __init__(self, envelope: Envelope, number: i32, row: i32, size: i32, priority: i16) -> None:
         self.order: i64 = 0  # its place in the queue or wheel that holds it
         self.envelope = envelope
@@ -29,6 +29,7 @@ class Message:
         self.enqueued_us: i64 = UNSET
         self.delivered_us: i64 = UNSET
         self.started_us: i64 = UNSET
+        self.service_us: i64 = 0  # for a scripted consumer, which would miss the cache to look it up
         self.number = number
         self.row = row
         self.size = size
@@ -51,6 +52,7 @@ class Message:
         copy.delay_ms = self.delay_ms
         copy.expiration_ms = self.expiration_ms
         copy.handled_us = self.handled_us
+        copy.service_us = self.service_us
         copy.attempts = self.attempts
         copy.failures = self.failures
         copy.consumer = self.consumer

@@ -11,9 +11,9 @@ from rabbitsim.core.message import UNSET
 from rabbitsim.core.node import Node
 from rabbitsim.core.tables import LONGEST_TTL_MS
 from rabbitsim.scenario import Scenario, sampling
-from rabbitsim.scenario.traffic import Stream, Traffic
+from rabbitsim.scenario.traffic import Stream, Traffic, Work
 from rabbitsim.simulation.declare import blaming, require
-from rabbitsim.workload.column import Column
+from rabbitsim.workload.column import Column, Tape
 from rabbitsim.workload.publisher import Address, Publisher, Script
 from rabbitsim.workload.worker import Crew, Worker
 
@@ -24,7 +24,8 @@ VERDICTS = {
 }
 
 
-def make_publisher(scenario: Scenario, name: str, stream: Stream, node: Node, traced: int) -> Publisher:
+def make_publisher(scenario: Scenario, name: str, traffic: Traffic, node: Node, traced: int) -> Publisher:
+    stream = traffic.streams[name]
     settings, keys = scenario.publishers[name], ("publishers", name)
     require(scenario, (*keys, "exchange"), "exchange", settings.exchange, node.exchanges)
     if node.exchanges[settings.exchange].internal:
@@ -48,14 +49,15 @@ def make_publisher(scenario: Scenario, name: str, stream: Stream, node: Node, tr
         ]
     script = Script(
         len(stream.number),
-        Column(stream.number),
-        Column(stream.at_us),
-        Column(stream.route),
+        Tape(stream.number),
+        Tape(stream.at_us),
+        Tape(stream.route),
         addresses,
-        _column(delay_ms, 0),
-        _column(expiration_ms, UNSET),
-        _column(stream.priority, UNSET),
-        Column(stream.size),
+        _tape(delay_ms, 0),
+        _tape(expiration_ms, UNSET),
+        _tape(stream.priority, UNSET),
+        Tape(stream.size),
+        _tape(_carried_service_us(traffic, stream), 0),
     )
     return Publisher(node, name, script, traced)
 
@@ -70,15 +72,27 @@ def make_workers(scenario: Scenario, name: str, traffic: Traffic, node: Node) ->
         settings.queue,
         settings.prefetch,
         {} if settings.priority is None else {"x-priority": settings.priority},
-        Column(work.service_us),
+        None if work is _carried_work(traffic) else Column(work.service_us),
         None if work.failures is None else Column(work.failures),
         VERDICTS[settings.on_failure],
     )
     return [Worker(crew) for _ in range(settings.count)]
 
 
-def _column(values: sampling.Column | None, missing: int) -> Column:
-    return Column([missing] if values is None else values)
+def _tape(values: sampling.Column | None, missing: int) -> Tape:
+    return Tape([missing] if values is None else values)
+
+
+def _carried_work(traffic: Traffic) -> Work | None:
+    """Messages have room for one service time: that of the first consumer whose times vary."""
+    return next((work for work in traffic.work.values() if len(work.service_us) > 1), None)
+
+
+def _carried_service_us(traffic: Traffic, stream: Stream) -> sampling.Column | None:
+    work = _carried_work(traffic)
+    if work is None:
+        return None
+    return work.service_us if len(stream.number) == len(traffic) else work.service_us[stream.number]
 
 
 def _redeclaring(scenario: Scenario, publisher: str, node: Node) -> Callable[[Channel], None] | None:

@@ -19,9 +19,7 @@ class Stage:
         self.scenario = scenario
         self.node = node
         node.ledger.reserve(len(traffic))
-        self.publishers = [
-            make_publisher(scenario, name, stream, node, traced) for name, stream in traffic.streams.items()
-        ]
+        self.publishers = [make_publisher(scenario, name, traffic, node, traced) for name in traffic.streams]
         self.workers = {name: make_workers(scenario, name, traffic, node) for name in scenario.consumers}
         self._outages = 0
         self._postponed: list[Fault] = []  # until the broker is back

@@ -1,16 +1,18 @@
-"""Per-message values, as the compiled actors read them."""
+"""Per-message values, as the compiled actors read them from int64 arrays. An array of length 1 is a constant."""
 
 from __future__ import annotations
 
-from typing import Any, final
+from typing import Any, Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
 
+WINDOW: Final = 2048
+
 
 @final
 class Column:
-    """Made from an int64 array. One of length 1 is a constant."""
+    """For reading in any order."""
 
     def __init__(self, values: Any) -> None:
         self._values = vec[i64](values)
@@ -18,3 +20,24 @@ class Column:
 
     def at(self, index: i64) -> i64:
         return self._values[index & self._mask]
+
+
+@final
+class Tape:
+    """For reading from start to end. It copies only a window, which stays in the cache."""
+
+    def __init__(self, values: Any) -> None:
+        self._values = values
+        self._window = vec[i64]()
+        self._start: i64 = 0
+        self._mask: i64 = 0 if len(values) == 1 else -1
+
+    def at(self, index: i64) -> i64:
+        index &= self._mask
+        if not 0 <= index - self._start < len(self._window):
+            self._wind(index)
+        return self._window[index - self._start]
+
+    def _wind(self, index: i64) -> None:
+        self._start = index
+        self._window = vec[i64](self._values[index : index + WINDOW])

@@ -17,7 +17,7 @@ from rabbitsim.core.ledger import PENDING
 from rabbitsim.core.message import UNSET, Message
 from rabbitsim.core.node import Node
 from rabbitsim.core.process import SLICE_US, Process
-from rabbitsim.workload.column import Column
+from rabbitsim.workload.column import Tape
 
 LAST: Final = NEVER // 2  # publishes come after the other events of their instant, in order of number
 
@@ -38,14 +38,15 @@ class Script:
     def __init__(
         self,
         count: i64,
-        number: Column,
-        at_us: Column,
-        address: Column,
+        number: Tape,
+        at_us: Tape,
+        address: Tape,
         addresses: list[Address],
-        delay_ms: Column,
-        expiration_ms: Column,
-        priority: Column,
-        size: Column,
+        delay_ms: Tape,
+        expiration_ms: Tape,
+        priority: Tape,
+        size: Tape,
+        service_us: Tape,
     ) -> None:
         self.count = count
         self.number = number
@@ -56,6 +57,7 @@ class Script:
         self.expiration_ms = expiration_ms
         self.priority = priority
         self.size = size
+        self.service_us = service_us
 
     def message(self, index: i64, address: Address) -> Message:
         number = i32(self.number.at(index))
@@ -64,6 +66,7 @@ class Script:
         )
         message.delay_ms = self.delay_ms.at(index)
         message.expiration_ms = self.expiration_ms.at(index)
+        message.service_us = self.service_us.at(index)
         return message
 
 

@@ -31,7 +31,7 @@ class Crew:
         queue: str,
         prefetch: int,
         arguments: Table,
-        service_us: Column,
+        service_us: Column | None,
         failures: Column | None,
         verdict: i64,
     ) -> None:
@@ -40,7 +40,7 @@ class Crew:
         self.queue = queue
         self.prefetch = prefetch
         self.arguments = arguments
-        self.service_us = service_us
+        self.service_us = service_us  # None if messages carry it
         self.failures = failures  # how many attempts at each message fail
         self.verdict = verdict  # what it says of a failure
         self.gave_up = False
@@ -144,7 +144,9 @@ class Worker(Timer):
         message.started_us = max(self.clock.now_us, message.delivered_us)
         if message.traced:
             self.crew.node.journal.hop(message, "started", self.crew.name)
-        self.clock.arm(self, message.started_us + self.crew.service_us.at(i64(message.number)))
+        column = self.crew.service_us
+        service_us = message.service_us if column is None else column.at(i64(message.number))
+        self.clock.arm(self, message.started_us + service_us)
 
     def fire(self) -> None:
         channel, tag = self.channel, self._tag
