@@ -83,6 +83,38 @@ def test_workers_run_side_by_side(broker, channel):
     assert finished == [60, 60, 120]
 
 
+def test_the_test_and_a_worker_may_share_a_connection(broker, channel):
+    seen = []
+    channel.basic_consume("due", lambda *_: seen.append(broker.now), auto_ack=True)
+    worker = broker.start_worker(channel.start_consuming)
+    publish_later(channel, 10)
+    assert channel.basic_get("due") == (None, None, None)
+    channel.connection.call_later(15, lambda: seen.append(broker.now))
+    broker.advance(20)
+    channel.connection.close()
+    broker.settle()
+    assert (seen, worker.is_alive) == ([10, 15], False)
+
+
+def test_closing_a_connection_under_a_sleeping_worker_is_an_error_not_a_hang(broker):
+    connection = connect()
+    broker.start_worker(connection.sleep, 60)
+    connection.close()
+    with pytest.raises(pika.exceptions.ConnectionWrongStateError):
+        broker.settle()
+
+
+def test_a_thread_that_outlives_the_test_goes_back_to_real_time():
+    jobs, results = queue.Queue(), []
+    with simulated_broker() as broker:
+        thread = threading.Thread(target=lambda: results.append(jobs.get()), daemon=True)
+        thread.start()
+        broker.advance(1)
+    jobs.put("later")
+    thread.join(10)
+    assert results == ["later"]
+
+
 def test_every_clock_agrees(broker):
     def clocks():
         return time.time(), time.monotonic(), time.monotonic_ns() / 1e9, datetime.now().timestamp()

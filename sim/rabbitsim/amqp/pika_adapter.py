@@ -85,10 +85,7 @@ def _first(configs: Configs) -> Parameters:
 
 def _create_in_memory(new_link: NewLink, outer: Any, configs: Configs, _impl_class: object) -> "_Connection":
     parameters = _first(configs)
-    try:
-        link = new_link()
-    except ConnectionRefusedError as error:
-        raise exceptions.AMQPConnectionError(error) from None
+    link = new_link()
     outer.sleep = partial(_sleep, outer, link)
     outcome: list[BaseException | None] = []
     inner = _Connection(link, parameters, outcome.append)

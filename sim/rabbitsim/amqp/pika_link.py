@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from heapq import heapify, heappop, heappush
+from heapq import heappop, heappush
 from itertools import count
 from typing import Any, Protocol
+
+from pika.exceptions import AMQPConnectionError, ConnectionWrongStateError
 
 from rabbitsim.amqp.session import Session
 from rabbitsim.core.clock import NEVER
@@ -14,8 +16,7 @@ from rabbitsim.core.node import Node
 # After this many looks that found nothing, with nothing happening in between, a client is in a busy loop.
 FREE_LOOKS = 1000
 _WAITING_FOR = "a message or reply on a pika connection"
-
-Timer = tuple[int, int, Callable[[], object]]
+__tracebackhide__ = True
 
 
 class Driver(Protocol):
@@ -45,7 +46,7 @@ class Link:
 
     def __init__(self, node: Node, name: str, driver: Driver, waiter: Waiter) -> None:
         if not node.running:
-            raise ConnectionRefusedError("the simulated broker is stopped")
+            raise AMQPConnectionError(ConnectionRefusedError("the simulated broker is stopped"))
         self.unsent: list[bytes] = []
         self.on_data: Callable[[bytes], None]
         self.on_end: Callable[[], None]
@@ -54,10 +55,12 @@ class Link:
         self._waiter = waiter
         self._session = Session(node, name)
         self._session.on_output = waiter.wake
-        self._timers: list[Timer] = []
-        self._timer_numbers = count()
+        self._timers: dict[int, Callable[[], object]] = {}
+        self._deadlines: list[tuple[int, int]] = []  # a heap of (due_us, timer), removed timers included
+        self._timer_numbers = count(1)
         self._calls: deque[Callable[[], object]] = deque()
         self._hung_up = False
+        self._dropped = False
         self._looks = 0
         self._last_seen = (0, 0, 0)
         self._ledger = node.ledger
@@ -67,23 +70,22 @@ class Link:
         """Somebody is blocked on this connection."""
         return self._waiter.waiting
 
-    def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
+    def call_later(self, delay: float, callback: Callable[[], object]) -> int:
         if not delay >= 0:
             raise ValueError(f"call_later: delay must be non-negative, but got {delay!r}")
         due_us = NEVER if delay * 1e6 >= NEVER else self.now_us() + round(delay * 1e6)
-        timer = (min(due_us, NEVER), next(self._timer_numbers), callback)
-        heappush(self._timers, timer)
+        timer = next(self._timer_numbers)
+        self._timers[timer] = callback
+        heappush(self._deadlines, (min(due_us, NEVER), timer))
+        self._wake()  # a worker may be waiting on the connection that the test has just used
         return timer
 
-    def remove_timeout(self, timer: Timer) -> None:
-        if timer in self._timers:
-            self._timers.remove(timer)
-            heapify(self._timers)
+    def remove_timeout(self, timer: int) -> None:
+        self._timers.pop(timer, None)
 
     def add_callback_threadsafe(self, callback: Callable[[], object]) -> None:
-        with self._driver.lock:
-            self._calls.append(callback)
-            self._waiter.wake()
+        self._calls.append(callback)
+        self._wake()
 
     def hang_up(self) -> None:
         """Drop the connection. pika expects to hear of it from its loop, not from this call."""
@@ -96,10 +98,14 @@ class Link:
             self._driver.sync()
             self._session.connection_lost()
             self._driver.arm()
+        self._dropped = True
+        self._wake()
         self.on_end()
 
     def poll(self) -> None:
         """Move bytes if there are any, and otherwise wait for some or for the next timer."""
+        if self._dropped:
+            raise ConnectionWrongStateError("The connection was closed while this call was waiting on it.")
         session, driver = self._session, self._driver
         with driver.lock:
             driver.sync()
@@ -115,7 +121,7 @@ class Link:
         if received:
             self.on_data(received)
         elif not sending and not self._has_work():
-            due_us = self._timers[0][0] if self._timers else NEVER
+            due_us = self._next_due_us()
             if due_us <= self.now_us():
                 self.found_nothing()
             else:
@@ -131,8 +137,8 @@ class Link:
             self._calls.popleft()()
         if self._timers:
             now_us = self.now_us()
-            while self._timers and self._timers[0][0] <= now_us:
-                heappop(self._timers)[2]()
+            while self._next_due_us() <= now_us:
+                self._timers.pop(heappop(self._deadlines)[1])()
 
     def close(self) -> None:
         self._timers.clear()
@@ -148,6 +154,16 @@ class Link:
 
     def _progress(self) -> tuple[int, int, int]:
         return self.now_us(), self._ledger.rows, self._ledger.closed
+
+    def _next_due_us(self) -> int:
+        deadlines = self._deadlines
+        while deadlines and deadlines[0][1] not in self._timers:
+            heappop(deadlines)
+        return deadlines[0][0] if deadlines else NEVER
+
+    def _wake(self) -> None:
+        with self._driver.lock:
+            self._waiter.wake()
 
     def _has_work(self) -> bool:
         return bool(self._session.has_output or self._calls or self._hung_up or self._session.closed)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from rabbitsim.amqp.pika_link import Link
     from rabbitsim.broker.channel import Channel
 
+__tracebackhide__ = True  # pytest then shows the caller's line
+
 
 class Broker:
     """One RabbitMQ node with one virtual host, on the clock of `env`, whose unit is the second.

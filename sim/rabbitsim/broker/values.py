@@ -91,7 +91,7 @@ def core_properties(properties: object) -> dict[str, Any]:
     result: dict[str, Any] = {}
     if properties is None:
         return result
-    if not isinstance(properties, BasicProperties):
+    if type(properties) is not BasicProperties and not isinstance(properties, BasicProperties):
         raise TypeError(f"properties must be a pika.BasicProperties, but got {properties!r}")
     for name, value in properties.__dict__.items():
         if value is None:

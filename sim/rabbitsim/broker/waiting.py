@@ -18,6 +18,7 @@ from rabbitsim.core.node import Node
 # A loop that polls with a time limit cannot be proved endless, so it is given this many tries.
 FUTILE_WAITS = 100_000
 _QUEUES_SHOWN = 10
+__tracebackhide__ = True
 
 
 class Stalled(RuntimeError):
@@ -26,6 +27,10 @@ class Stalled(RuntimeError):
 
 class Task(greenlet):  # type: ignore[misc]
     """A blocking function that gives way whenever it waits."""
+
+    def __init__(self, scheduler: "Scheduler", run: Callable[[], object]) -> None:
+        super().__init__(run)
+        self.scheduler = scheduler
 
     def resume(self, _: object = None) -> None:
         """Run until the next wait. An exception in the function comes out here."""
@@ -69,6 +74,10 @@ class Scheduler:
         """Whether the calling thread is the one that runs the environment."""
         return threading.get_ident() == self._home
 
+    def current_task(self) -> Task | None:
+        current = getcurrent()
+        return current if isinstance(current, Task) and current.scheduler is self else None
+
     def can_block(self) -> bool:
         """False inside a SimPy process or callback, which has to yield instead."""
         inside = self.driver.env.active_process is not None or self.driver.in_callback
@@ -76,7 +85,7 @@ class Scheduler:
 
     def advance_to_us(self, until_us: int) -> None:
         """Let time pass, with no doubt that the wait will end."""
-        if isinstance(getcurrent(), Task) or (self._advancing and not self.at_home()):
+        if self.current_task() is not None or (self._advancing and not self.at_home()):
             Waiter(self).wait(until_us, "time to pass")
             return
         self._home = threading.get_ident()
@@ -132,58 +141,62 @@ class Scheduler:
 
 
 class Waiter:
-    """Where one client blocks until it is woken or its time is up."""
+    """Where the users of one connection, or of one object, block until they are woken or their time is up."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._driver = scheduler.driver
-        self._woken: simpy.Event | None = None
-        self._thread_woken: threading.Event | None = None
+        self._waits: dict[simpy.Event, threading.Event | None] = {}  # the second is for another thread
         self.can_block = scheduler.can_block
         self.now_us = scheduler.now_us
 
     @property
     def waiting(self) -> bool:
-        return self._woken is not None
+        return bool(self._waits)
 
     def wake(self) -> None:
-        """End the wait, if there is one. The core's callbacks may call this."""
-        if self._woken is not None:
-            woken, self._woken = self._woken, None
-            self._driver.show(woken.succeed)
-            if self._thread_woken is not None:
-                self._driver.show(self._thread_woken.set)
+        """End every wait. The core's callbacks may call this."""
+        for woken in list(self._waits):
+            self._end(woken)
 
     def wait(self, until_us: int, what: str, over: Callable[[], object] = bool) -> bool:
         """Block until `wake`, and return True, or until `until_us`. `over` is a last look before blocking."""
         scheduler, driver = self._scheduler, self._driver
         scheduler.refuse_inside_simpy(f"Waiting for {what}")
         scheduler.count_wait(what)
-        current = getcurrent()
-        main_flow = scheduler.at_home() and not isinstance(current, Task)
+        task = scheduler.current_task()
+        flag = None if scheduler.at_home() else threading.Event()
         expired = False
 
         def expire(_: simpy.Event) -> None:
             nonlocal expired
-            if self._woken is woken:
-                expired = True
-                self.wake()
+            with driver.lock:
+                if woken in self._waits:
+                    expired = True
+                    self._end(woken)
 
         with driver.lock:
             if over():
                 return True
-            woken = self._woken = driver.env.event()
-            flag = self._thread_woken = None if scheduler.at_home() else threading.Event()
-            if until_us != NEVER and not main_flow:
+            woken = driver.env.event()
+            self._waits[woken] = flag
+            if until_us != NEVER and (task is not None or flag is not None):
                 driver.call_at(until_us, expire)
         try:
-            if main_flow:
+            if flag is not None:
+                return scheduler.sleep_in_thread(until_us, flag) and not expired
+            if task is None:
                 scheduler.run_main_flow(until_us, woken, what)
-            elif flag is None:
-                woken.callbacks.append(current.resume)
-                current.parent.switch()
-            elif not scheduler.sleep_in_thread(until_us, flag):
-                return False
+            else:
+                woken.callbacks.append(task.resume)
+                task.parent.switch()
+            return woken.triggered and not expired
         finally:
-            self._woken = None
-        return woken.triggered and not expired
+            with driver.lock:
+                self._waits.pop(woken, None)
+
+    def _end(self, woken: simpy.Event) -> None:
+        flag = self._waits.pop(woken)
+        self._driver.show(woken.succeed)
+        if flag is not None:
+            self._driver.show(flag.set)

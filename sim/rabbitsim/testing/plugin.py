@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rabbitsim.testing.real import RealBroker
     from rabbitsim.testing.simulated import SimulatedBroker
 
+__tracebackhide__ = True
+
 _FIXTURE = "rabbitsim_broker"
 _BROKER: pytest.StashKey[SimulatedBroker | RealBroker] = pytest.StashKey()
 _SETTINGS = ("version", "profile")
@@ -53,7 +55,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """What a worker does with the test's last message counts too, and as a failure, not a teardown error."""
-    __tracebackhide__ = True
     yield
     if _BROKER in item.stash:
         item.stash[_BROKER].settle()

@@ -17,14 +17,16 @@ from rabbitsim.amqp.pika_adapter import connections_in_memory
 from rabbitsim.amqp.pika_link import Link
 from rabbitsim.broker import Broker, Stalled
 from rabbitsim.broker.values import pika_properties
-from rabbitsim.broker.waiting import Task
+from rabbitsim.broker.waiting import Scheduler, Task
 from rabbitsim.core.clock import NEVER
 from rabbitsim.core.message import Message
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.testing.messages import HeldMessage
 from rabbitsim.testing.virtual_time import calendar, waits_on
-from rabbitsim.testing.workers import Stop, Worker, name_of
+from rabbitsim.testing.workers import Failures, Stop, Worker, name_of
 from rabbitsim.units import Duration, duration_us, format_duration
+
+__tracebackhide__ = True
 
 _TRIES_TO_STOP = 3  # a worker that catches BaseException and waits again is then left where it is
 
@@ -38,7 +40,7 @@ class SimulatedBroker(Broker):
         super().__init__(env, version, profile)
         self._workers: list[_Greenlet] = []
         self._links: list[Link] = []
-        self._failures: list[BaseException] = []  # of workers, until one of our methods has raised them
+        self._failures = Failures()
 
     @classmethod
     @contextmanager
@@ -59,34 +61,29 @@ class SimulatedBroker(Broker):
 
         It goes on whenever the test waits or calls `advance`. If it raises, so does that call.
         """
-        __tracebackhide__ = True
-        worker = _Greenlet(partial(function, *arguments, **named), self._failures)
+        worker = _Greenlet(partial(function, *arguments, **named), self._failures, self._scheduler)
         self._workers.append(worker)
         self.env.timeout(0).callbacks.append(worker.task.resume)
         self.settle()
         return worker
 
     def advance_to_us(self, until_us: int) -> None:
-        __tracebackhide__ = True
-        if isinstance(getcurrent(), Task):
+        if self._scheduler.current_task() is not None:
             super().advance_to_us(until_us)
             return
-        if self._failures:  # it came out of a wait in the code under test, which swallowed it
-            raise self._failures.pop(0)
+        self._failures.raise_next()  # it came out of a wait in the code under test, which swallowed it
         try:
             super().advance_to_us(until_us)
         finally:
-            self._failures.clear()
+            self._failures.raise_next()
 
     def settle(self) -> None:
         """Let workers do all that takes no time."""
-        __tracebackhide__ = True
         if self._scheduler.at_home() and self._scheduler.can_block():
             self.advance(0)
 
     def wait_until(self, condition: Callable[[], object], timeout: Duration = "1d") -> None:
         """Advance to the first instant at which `condition()` is true, or raise `Stalled`."""
-        __tracebackhide__ = True
         deadline_us = self._scheduler.now_us() + duration_us(timeout)
         self.settle()
         while not condition():
@@ -103,19 +100,16 @@ class SimulatedBroker(Broker):
 
     def ready(self, queue: str) -> list[HeldMessage]:
         """The messages that wait in `queue`, in the order in which they would be delivered."""
-        __tracebackhide__ = True
         return [_held(message) for message in self._look_up("queue", self.node.queues, queue).peek()]
 
     def unacked(self, queue: str) -> list[HeldMessage]:
         """The messages of `queue` that were delivered and are not yet acknowledged."""
-        __tracebackhide__ = True
         return [
             _held(message) for message in self._look_up("queue", self.node.queues, queue).unacked_messages()
         ]
 
     def delayed(self, exchange: str | None = None) -> list[HeldMessage]:
         """The messages that `x-delayed-message` exchanges, or the one named, hold back; the next due first."""
-        __tracebackhide__ = True
         if exchange is None:
             self.settle()
         else:
@@ -128,7 +122,6 @@ class SimulatedBroker(Broker):
         ]
 
     def _look_up(self, kind: str, known: dict[str, Any], name: str) -> Any:
-        __tracebackhide__ = True
         self.settle()
         if name not in known:
             raise InputError(f"there is no {kind} {shown(name)}. {suggestion(name, known)}".strip())
@@ -152,10 +145,10 @@ class SimulatedBroker(Broker):
 
 
 class _Greenlet(Worker):
-    def __init__(self, work: partial[object], failures: list[BaseException]) -> None:
+    def __init__(self, work: partial[object], failures: Failures, scheduler: Scheduler) -> None:
         super().__init__(work, failures)
         self.links: list[Link] = []
-        self.task = Task(self._run)
+        self.task = Task(scheduler, self._run)
 
     @property
     def is_alive(self) -> bool:
@@ -172,12 +165,13 @@ class _Greenlet(Worker):
         self._drop_links()
 
     def _run(self) -> None:
-        __tracebackhide__ = True
         try:
             super()._run()
-        finally:
-            if self._stopping or self._failures:
-                self._drop_links()
+        except BaseException:
+            self._drop_links()
+            raise
+        if self._stopping:
+            self._drop_links()
 
     def _drop_links(self) -> None:
         while self.links:

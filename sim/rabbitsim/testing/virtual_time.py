@@ -7,7 +7,6 @@ import queue
 import sys
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -20,6 +19,8 @@ import time_machine
 from rabbitsim.broker.waiting import Scheduler, Waiter
 from rabbitsim.core.clock import NEVER
 from rabbitsim.swapping import swapped
+
+__tracebackhide__ = True
 
 _ON_REAL_TIME = (sys.stdlib_module_names - {"sched"}) | {"_pytest", "pytest_timeout", "xdist", "execnet"}
 _real_sleep, _real_monotonic, _real_monotonic_ns = time.sleep, time.monotonic, time.monotonic_ns
@@ -36,7 +37,6 @@ class CalendarEnvironment(simpy.Environment):
         self._shown_us = 0
 
     def step(self) -> None:
-        __tracebackhide__ = True
         if self.now < (when := self.peek()) < simpy.core.Infinity:
             when_us = round(when * 1e6)
             self._shift(timedelta(microseconds=when_us - self._shown_us))
@@ -55,27 +55,39 @@ class _Timeline:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.origin_s = int(_real_monotonic()) + 1  # whole, so that differences of round times are exact
-        self._waiters: defaultdict[int, list[Waiter]] = defaultdict(list)
+        self._waiters: dict[Waiter, object] = {}  # and what each waits on
+        self._open = True
 
-    def wait(self, subject: object, over: Callable[[], object], timeout: float | None, what: str) -> None:
-        """Wait until `over`, looking again each time that `subject` changes."""
-        __tracebackhide__ = True
+    def wait(self, subject: object, over: Callable[[], object], timeout: float | None, what: str) -> bool:
+        """Wait until `over`, looking again each time that `subject` changes.
+
+        False if the test ends first: a thread that outlives it has to go on waiting in real time.
+        """
         waiter = self.scheduler.waiter()
         until_us = NEVER
         if timeout is not None:
             until_us = min(NEVER, waiter.now_us() + round(max(0, min(timeout * 1e6, NEVER))))
-        self._waiters[id(subject)].append(waiter)
+
+        def done() -> object:
+            return over() or not self._open
+
+        self._waiters[waiter] = subject
         try:
-            while not over() and waiter.wait(until_us, what, over):
+            while not done() and waiter.wait(until_us, what, done):
                 pass
         finally:
-            self._waiters[id(subject)].remove(waiter)
+            del self._waiters[waiter]
+        return self._open
 
     def changed(self, subject: object) -> None:
-        if self._waiters.get(id(subject)):
-            with self.scheduler.driver.lock:
-                for waiter in list(self._waiters[id(subject)]):
+        for waiter, awaited in self._waiters.copy().items():
+            if awaited is subject or not self._open:
+                with self.scheduler.driver.lock:
                     waiter.wake()
+
+    def close(self) -> None:
+        self._open = False
+        self.changed(None)
 
 
 _timelines: list[_Timeline] = []
@@ -93,13 +105,11 @@ def _callers_timeline() -> _Timeline | None:
 
 
 def _sleep(seconds: float, /) -> None:
-    __tracebackhide__ = True
     timeline = _callers_timeline()
-    if timeline is None or not seconds >= 0:
+    # However short a sleep is, it takes time: a loop that sleeps up to a deadline must get there.
+    at_least = max(seconds, 1e-6) if seconds else 0
+    if timeline is None or not seconds >= 0 or not timeline.wait(None, bool, at_least, "time.sleep"):
         _real_sleep(seconds)
-    else:
-        # However short a sleep is, it takes time: a loop that sleeps up to a deadline must get there.
-        timeline.wait(None, bool, max(seconds, 1e-6) if seconds else 0, f"time.sleep({seconds:g})")
 
 
 def _monotonic() -> float:
@@ -115,26 +125,21 @@ def _monotonic_ns() -> int:
 
 
 def _wait(self: threading.Event, timeout: float | None = None) -> bool:
-    __tracebackhide__ = True
     timeline = _callers_timeline()
-    if timeline is None:
+    if timeline is None or not timeline.wait(self, self.is_set, timeout, "a threading.Event"):
         return _real_wait(self, timeout)
-    timeline.wait(self, self.is_set, timeout, "a threading.Event")
     return self.is_set()
 
 
 def _get(self: queue.Queue[Any], block: bool = True, timeout: float | None = None) -> Any:
-    __tracebackhide__ = True
     timeline = _callers_timeline()
-    if timeline is None or not block:
-        return _real_get(self, block, timeout)
-    while True:
-        timeline.wait(self, self.qsize, timeout, "an item in a queue.Queue")
+    while block and timeline is not None and timeline.wait(self, self.qsize, timeout, "a queue.Queue"):
         try:
             return _real_get(self, False)
         except queue.Empty:  # without a timeout, another thread was quicker
             if timeout is not None:
                 raise
+    return _real_get(self, block, timeout)
 
 
 def _announcing(change: Callable[..., None]) -> Callable[..., None]:
@@ -179,5 +184,5 @@ def waits_on(scheduler: Scheduler) -> Iterator[None]:
         stack.enter_context(swapped(queue.Queue, "get", _get))
         stack.enter_context(swapped(queue.Queue, "put", _announcing(_real_put)))
         _timelines.append(_Timeline(scheduler))
-        stack.callback(_timelines.pop)
+        stack.callback(lambda: _timelines.pop().close())
         yield
