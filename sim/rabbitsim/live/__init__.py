@@ -1,0 +1,1 @@
+"""Work on a real broker: calibrating a profile and verifying a scenario."""

@@ -1,0 +1,235 @@
+"""An AMQP 0-9-1 client on raw frames. pika spends longer on a message than the broker does."""
+
+import select
+import socket
+import ssl
+import struct
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from rabbitsim.amqp import methods
+from rabbitsim.amqp.codec import Reader
+from rabbitsim.amqp.outbox import Outbox
+from rabbitsim.core.errors import AmqpError
+from rabbitsim.errors import InputError
+from rabbitsim.live.address import Endpoint
+
+HANDSHAKE_S = 10
+REPLY_S = 120
+FRAME_MAX = 131_072
+_PREFIX = struct.Struct(">BHI")
+_METHOD = struct.Struct(">I")
+_BODY_SIZE = struct.Struct(">4xQ")
+_WITH_CONTENT = (methods.BASIC_DELIVER, methods.BASIC_RETURN)
+_NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_CAPABILITIES = ("authentication_failure_close", "basic.nack", "connection.blocked", "consumer_cancel_notify")
+_CONNECTION_BLOCKED = 10 << 16 | 60
+
+
+class Refused(InputError):
+    """The broker closed a channel or the connection."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Connection:
+    """Methods go into `outbox`, and `pump` moves them. With no virtual host it only logs in."""
+
+    def __init__(self, endpoint: Endpoint, vhost: str | None) -> None:
+        self.endpoint = endpoint
+        self.outbox = Outbox(FRAME_MAX)
+        self.channel_max = 0
+        self.on_message: Callable[[int, bytes, bytes], None] = lambda channel, header, body: None
+        """Gets the channel, the content header and the first body frame. Delivery tags count from 1."""
+        self.on_method: Callable[[int, int, list[Any]], None] = self.raise_if_closing
+        self._unsent = bytearray()
+        self._unread = b""
+        self._headers: dict[int, bytes] = {}  # by channel, until the body begins
+        self._awaited: tuple[int, int] | None = None
+        self._reply: list[Any] | None = None
+        self._greeted = False
+        self._socket = self._connect()
+        try:
+            self._log_in(vhost)
+        except BaseException:
+            self._socket.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                self.on_message = lambda channel, header, body: None
+                with suppress(InputError):
+                    self.call(0, methods.CONNECTION_CLOSE, 200, "", 0, 0, wait_s=2)
+        finally:
+            self._socket.close()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    @property
+    def backlog_bytes(self) -> int:
+        """What the socket has not taken yet."""
+        return len(self._unsent) + self.outbox.size()
+
+    def send(self, channel: int, method: int, *values: object) -> None:
+        self.outbox.method(channel, method, list(values))
+
+    def write(self, frames: bytes) -> None:
+        self._unsent += self.outbox.take()
+        self._unsent += frames
+
+    def call(self, channel: int, method: int, *values: object, wait_s: float = REPLY_S) -> list[Any]:
+        """Send a method, and wait for the fields of its answer."""
+        self.send(channel, method, *values)
+        return self._wait(channel, method + 1, wait_s)
+
+    def raise_if_closing(self, channel: int, method: int, values: list[Any]) -> None:
+        if method in (methods.CHANNEL_CLOSE, methods.CONNECTION_CLOSE):
+            reason = self.endpoint.login.hidden_in(values[1])
+            raise Refused(f"the broker at {self.endpoint} refused: {reason}", values[0])
+
+    def flush(self) -> None:
+        if self.outbox.size():
+            self._unsent += self.outbox.take()
+        if self._unsent and (sent := self._io(self._socket.send, self._unsent)):
+            del self._unsent[:sent]
+
+    def read(self) -> None:
+        data = self._io(self._socket.recv, 1 << 18)
+        if data == b"":
+            raise self._lost("it closed the connection")
+        if data:
+            self._unread = self._parse(self._unread + data)
+
+    def _connect(self) -> socket.socket:
+        host = self.endpoint.host
+        try:
+            link = socket.create_connection((host, self.endpoint.port), HANDSHAKE_S)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.endpoint.secure:
+                link = ssl.create_default_context().wrap_socket(link, server_hostname=host)
+        except OSError as error:
+            reason = error.strerror or error
+            raise InputError(
+                f"cannot connect to {self.endpoint}: {reason}. Check the host and port."
+            ) from None
+        link.setblocking(False)
+        return link
+
+    def _log_in(self, vhost: str | None) -> None:
+        self.outbox.protocol_header()
+        self._wait(0, methods.CONNECTION_START, HANDSHAKE_S)
+        self._greeted = True
+        login = self.endpoint.login
+        client = {"product": "rabbitsim", "capabilities": dict.fromkeys(_CAPABILITIES, True)}
+        self.send(
+            0,
+            methods.CONNECTION_START_OK,
+            client,
+            "PLAIN",
+            b"\0%b\0%b" % (login.user, login.password()),
+            "en_US",
+        )
+        try:
+            channel_max, frame_max, _ = self._wait(0, methods.CONNECTION_TUNE, HANDSHAKE_S)
+        except Refused:
+            raise InputError(
+                f"the broker at {self.endpoint} refused the login. Check the user and the password; "
+                "the default user can log in only from the broker's own machine."
+            ) from None
+        self.channel_max = channel_max or 0xFFFF
+        self.outbox.frame_max = min(frame_max or FRAME_MAX, FRAME_MAX)
+        # No heartbeats: a broker that holds a publisher back does not read them.
+        self.send(0, methods.CONNECTION_TUNE_OK, self.channel_max, self.outbox.frame_max, 0)
+        if vhost is not None:
+            self.call(0, methods.CONNECTION_OPEN, vhost, "", False)
+
+    def _wait(self, channel: int, method: int, wait_s: float) -> list[Any]:
+        self._awaited, self._reply = (channel, method), None
+        deadline_s = time.monotonic() + wait_s
+        while self._reply is None:
+            if time.monotonic() > deadline_s:
+                raise self._lost(f"it gave no answer for {wait_s} s")
+            pump([self], 0.1)
+        return self._reply
+
+    def _io(self, operation: Callable[[Any], Any], argument: object) -> Any:
+        try:
+            return operation(argument)
+        except _NOT_READY:
+            return None
+        except OSError as error:
+            reason = error.strerror or str(error)
+        del argument  # it may be the login
+        raise self._lost(reason)
+
+    def _lost(self, reason: str) -> InputError:
+        if self._greeted:
+            return InputError(f"lost the broker at {self.endpoint}: {reason}")
+        return InputError(
+            f"{self.endpoint} is not an AMQP 0-9-1 listener: {reason}. "
+            "Check the port, which is usually 5672, or 5671 with amqps://."
+        )
+
+    def _parse(self, data: bytes) -> bytes:
+        """Act on the whole frames in `data`, and return the rest."""
+        start, size, headers = 0, len(data), self._headers
+        while start + methods.FRAME_PREFIX_BYTES <= size:
+            kind, channel, length = _PREFIX.unpack_from(data, start)
+            if length > FRAME_MAX:
+                raise self._lost("it answered in another protocol")
+            begin = start + methods.FRAME_PREFIX_BYTES
+            end = begin + length
+            if end >= size:
+                break
+            start = end + 1
+            if kind == methods.FRAME_BODY:
+                if channel in headers:
+                    self.on_message(channel, headers.pop(channel), data[begin:end])
+            elif kind == methods.FRAME_HEADER:
+                headers[channel] = data[begin:end]
+                if _BODY_SIZE.unpack_from(data, begin)[0] == 0:
+                    self.on_message(channel, headers.pop(channel), b"")
+            elif kind == methods.FRAME_METHOD and length >= _METHOD.size:
+                [method] = _METHOD.unpack_from(data, begin)
+                if method not in _WITH_CONTENT:
+                    self._on_method_frame(channel, method, Reader(data, begin + _METHOD.size, end))
+        return data[start:]
+
+    def _on_method_frame(self, channel: int, method: int, reader: Reader) -> None:
+        if method == _CONNECTION_BLOCKED:
+            raise InputError(f"stopped: the broker at {self.endpoint} raised a memory or disk alarm")
+        try:
+            values = reader.method_fields(method)
+        except AmqpError as error:
+            raise self._lost(error.text) from None
+        if method == methods.CHANNEL_CLOSE:
+            self.send(channel, methods.CHANNEL_CLOSE_OK)
+        if (channel, method) == self._awaited:
+            self._awaited, self._reply = None, values
+        else:
+            (self.on_method if channel else self.raise_if_closing)(channel, method, values)
+
+
+def pump(connections: Sequence[Connection], wait_s: float) -> None:
+    """Write what can be written, and wait up to `wait_s` for something to read or for room to write."""
+    had_output = [connection for connection in connections if connection.backlog_bytes]
+    for connection in had_output:
+        connection.flush()
+    stuck = [connection for connection in had_output if connection.backlog_bytes]
+    # Unlike poll and epoll, select takes timeouts finer than a millisecond.
+    for connection in select.select(connections, stuck, [], max(wait_s, 0))[0]:
+        connection.read()
+
+
+def properties_of(header: bytes) -> dict[str, Any]:
+    """Decode a content header."""
+    return Reader(header, _BODY_SIZE.size, len(header)).properties()
