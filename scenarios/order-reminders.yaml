@@ -1,5 +1,5 @@
 name: order-reminders
-description: A million orders, each with its own reminder time, through a delayed exchange into a priority queue.
+description: A million orders with differing reminder times, through a delayed exchange into a priority queue.
 seed: 1
 broker: {version: "4.2"}
 exchanges:

@@ -55,6 +55,7 @@ SAVED = {
     "title": "Orders, as created\nsep=,\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\na,", "\n\n,,,\n  \na,") + ",,,\n\n",
     "short row": CLEAN.replace("60,\n", "60\n"),
+    "full width": CLEAN.replace("60", "\uff16\uff10"),
     "null": CLEAN.replace("60,\n", "60,NULL\n"),
     "lines in a cell": CLEAN.replace("paid", "paid,note").replace("60,\n", '60,,"one\ntwo"\n'),
     "own units": CLEAN.replace("1200.5", "20min 500ms")

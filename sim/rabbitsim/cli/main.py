@@ -5,6 +5,7 @@ Only the chosen one is imported.
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,9 @@ PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show is no reason to lose the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))

@@ -23,6 +23,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WHOLE = r"[-+]?(?:0|[1-9](?:_?[0-9]){0,40})"
 _INTEGER = re.compile(_WHOLE)
 _FLOAT = re.compile(rf"(?:{_WHOLE}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?")
+_ODD_SPACES = {"\t": "Indent with spaces, not tabs", "\xa0": "Replace its no-break space with a plain space"}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -67,7 +68,9 @@ def parse_yaml(text: str, source: str) -> Document:
         line = min(mark.line if mark else 0, len(lines) - 1)
         began = error.context_mark
         context = f" {error.context} that began on line {began.line + 1}" if began else ""
-        remedy = "Indent with spaces, not tabs" if "\t" in lines[line] else "Check indentation and quotes"
+        remedy = next(
+            (fix for odd, fix in _ODD_SPACES.items() if odd in lines[line]), "Check indentation and quotes"
+        )
         raise InputError(
             f"{source}, line {line + 1}: not valid YAML at {shown(lines[line].strip())}: "
             f"{error.problem}{context}. {remedy}"

@@ -92,9 +92,8 @@ class Batch:
         return self._counts(self.publisher.size, "size")
 
     def expiration_ms(self) -> Column | None:
-        return self.publisher.expiration and whole_ms(
-            self._durations(self.publisher.expiration, "expiration")
-        )
+        expiration = self.publisher.expiration
+        return whole_ms(self._durations(expiration, "expiration")) if expiration else None
 
     def obsolete_at_us(self) -> Column | None:
         if self.publisher.obsolete_at:

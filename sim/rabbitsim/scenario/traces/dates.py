@@ -74,14 +74,24 @@ def _localized(cells: Cells, zone: str) -> pa.ChunkedArray:
     return early.cast(pa.int64())
 
 
-def _parse(cells: Cells, options: TraceFormat) -> tuple[pa.ChunkedArray, Any]:
+def _iso(values: pa.ChunkedArray) -> tuple[pa.ChunkedArray, bool] | None:
     for kind in (pa.timestamp("us"), _UTC):
         with suppress(pa.ArrowInvalid):
-            cells.values[:1].cast(kind)
-            return cells.values.cast(kind), kind == _UTC
-    for pattern, replacement in _RESPELLINGS:
-        cells = cells.holding(pc.replace_substring_regex(cells.values, pattern, replacement))
+            # A cast that fails still goes through every cell, so one cell is tried first.
+            values[:1].cast(kind)
+            return values.cast(kind), kind == _UTC
+    return None
+
+
+def _parse(cells: Cells, options: TraceFormat) -> tuple[pa.ChunkedArray, Any]:
+    if parsed := _iso(cells.values):
+        return parsed
+    if not pc.all(cells.matching(r"^[0-9./-]+ [0-9:.]+$")).as_py():
+        for pattern, replacement in _RESPELLINGS:
+            cells = cells.holding(pc.replace_substring_regex(cells.values, pattern, replacement))
     cells = _year_first(cells, options.date_order)
+    if parsed := _iso(cells.values):
+        return parsed
     cells.refuse(pc.invert(cells.matching(_WHOLE_DATE)), _NOT_A_DATE)
     stamps = _parse_with_pandas(cells.values)
     cells.refuse(pc.and_(cells.values.is_valid(), stamps.is_null()), _NOT_A_DATE)

@@ -25,7 +25,7 @@ LIMIT_MB = 1024
 _SEPARATORS = "\t;|,"
 _RECORDS_SEARCHED = 100
 _BYTES_SEARCHED = 1 << 20
-_ROWS_A_CHUNK = 100_000
+_ROWS_A_CHUNK = 500
 _ENCODING_REMEDY = (
     "save it as UTF-8, or give the publisher a key such as `encoding: utf-16` or `encoding: cp1252`"
 )
@@ -67,7 +67,7 @@ def read_delimited(
         line, _, _ = next(islice(_records(data, layout.separator, layout.lines_above), row, None))
         return f"line {line}"
 
-    named = {name: pc.utf8_trim_whitespace(columns[indexes.index(index)]) for name, index in found.items()}
+    named = {name: columns[indexes.index(index)] for name, index in found.items()}
     return Table(str(path), layout.header, len(columns[0]), named, place, layout.separator)
 
 
@@ -91,6 +91,11 @@ def _utf8(path: Path, encoding: str) -> bytes:
 def _offset(data: bytes, lines: int) -> int:
     stream = io.BytesIO(data)
     return sum(map(len, islice(stream, lines)))
+
+
+def _line_end(data: bytes, position: int) -> int:
+    end = data.find(b"\n", position)
+    return len(data) if end < 0 else end
 
 
 class _Malformed(Exception):
@@ -155,9 +160,11 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 def _read_regular(data: bytes, layout: _Layout, indexes: list[int]) -> list[pa.ChunkedArray] | None:
     """The columns, if every line is one full row. This is the quick way, and the usual case."""
-    start, end = _offset(data, layout.lines_above), len(data)
-    while end > start and data[end - 1] == ord("\n"):
-        end -= 1
+    start = _offset(data, layout.lines_above)
+    # Spreadsheets often leave rows of bare separators at the end.
+    end = _line_end(data, len(data.rstrip(f"\n {layout.separator}".encode())))
+    if end <= start:
+        return None
     quoted = data.find(b'"', start) >= 0
     if quoted and f'{layout.separator} "'.encode() in data:
         return None
@@ -176,8 +183,9 @@ def _read_regular(data: bytes, layout: _Layout, indexes: list[int]) -> list[pa.C
         return None
     if quoted and table.num_rows != data.count(b"\n", start, end) + 1:
         return None
-    blank = reduce(pc.and_, (pc.equal(pc.utf8_trim_whitespace(column), "") for column in table.columns))
-    return None if pc.any(blank).as_py() else list(table.columns)
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    blank = reduce(pc.and_, (pc.equal(column, "") for column in columns))
+    return None if pc.any(blank).as_py() else columns
 
 
 def _read_irregular(data: bytes, layout: _Layout, indexes: list[int], path: Path) -> list[pa.ChunkedArray]:
@@ -194,7 +202,7 @@ def _read_irregular(data: bytes, layout: _Layout, indexes: list[int], path: Path
                     )
                 cells.extend([""] * (width - len(cells)))
             for index, parts in zip(indexes, chunks, strict=True):
-                parts.append(pa.array([cells[index] for _, _, cells in rows], pa.string()))
+                parts.append(pa.array([cells[index].strip() for _, _, cells in rows], pa.string()))
     except _Malformed as problem:
         raise InputError(f"{path}, {problem}") from None
-    return [pa.chunked_array(parts, pa.string()) for parts in chunks]
+    return [pa.chunked_array([pa.chunked_array(parts, pa.string()).combine_chunks()]) for parts in chunks]

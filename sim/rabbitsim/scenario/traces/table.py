@@ -45,12 +45,16 @@ class Cells:
         return Cells(self.table, self.name, values)
 
     def with_nulls(self) -> "Cells":
-        """With every spelling of a missing value as a null."""
+        """With every spelling of a missing value as a null, and full-width digits as plain ones."""
         values = self.values
         if self.is_text:
-            values = pc.utf8_trim_whitespace(values)
-            if (pc.min(pc.binary_length(values)).as_py() or 0) > max(map(len, _MISSING)):
+            if self.table.separator is None:
+                values = pc.utf8_trim_whitespace(values)
+            least, greatest = pc.min_max(values).as_py().values()
+            if least and least >= "0" and greatest < ":":
                 return self.holding(values)
+            if not pc.all(pc.string_is_ascii(values)).as_py():
+                values = pc.utf8_normalize(values, "NFKC")
             missing = pc.is_in(pc.ascii_lower(values), pa.array(_MISSING, values.type))
         elif pa.types.is_floating(values.type):
             missing = pc.is_nan(values)

@@ -30,6 +30,7 @@ from rabbitsim.scenario.values import Counts, Durations, Moments, Value
 from rabbitsim.units import LONGEST_US, UNIT_US
 
 NEVER = 2**63 - 1
+_EMPTY = "empty; fill it in, give a `default` beside `column`, or remove the row if it is a total or a note"
 _TRUE = ["true", "t", "yes", "y"]
 _FALSE = ["false", "f", "no", "n"]
 
@@ -159,7 +160,7 @@ class Trace:
         if not cells.values.null_count:
             return numbers
         if default is None:
-            cells.refuse(cells.values.is_null(), "empty; fill it in, or give a `default` beside `column`")
+            cells.refuse(cells.values.is_null(), _EMPTY)
         return np.where(cells.values.is_null().to_numpy(), default or 0, numbers)
 
     def _counts(self, cells: Cells, most: int) -> Column:
