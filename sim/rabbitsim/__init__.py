@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 from rabbitsim.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from rabbitsim.analysis.result import Result as Result
+    from rabbitsim.analysis.result import load as load
+    from rabbitsim.analysis.result import run as run
     from rabbitsim.broker import Broker as Broker
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
     "Broker": "broker",
+    "Result": "analysis.result",
+    "load": "analysis.result",
+    "run": "analysis.result",
 }
 __all__ = ["InputError"]
 __all__ += list(_HOMES)

@@ -1,0 +1,90 @@
+"""A summary at the prompt and in a notebook."""
+
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+from rabbitsim.analysis.wording import counted
+from rabbitsim.units import format_duration
+
+Summary = Mapping[str, Any]
+_COLOURS = {"error": "#d1242f", "warning": "#bf8700", "info": "#0969da"}
+
+
+def title(summary: Summary) -> str:
+    return (
+        f"{summary['name']}: {counted(summary['published'])} in {format_duration(summary['duration'])} "
+        f"on RabbitMQ {summary['versions']['rabbitmq']}, profile {summary['profile']['name']}"
+    )
+
+
+def headlines(summary: Summary) -> list[tuple[str, str]]:
+    """The main figures, each with its label."""
+    lateness, wait = summary["lateness"], summary["wait"]
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in summary["outcomes"].items() if count)
+    lines = [("outcomes", outcomes or "none")]
+    if lateness["max"] is not None:
+        spread = ", ".join(
+            f"{name} {format_duration(lateness[name])}" for name in ("p50", "p90", "p99", "max")
+        )
+        lines.append(("lateness", f"{spread} ({summary['late']:,} late)"))
+    if summary["early"]:
+        lines.append(("early", f"{summary['early']:,}, by up to {format_duration(-lateness['min'])}"))
+    if wait["buffer"]["mean"] is not None:
+        queue, buffer = (format_duration(wait[place]["mean"]) for place in ("queue", "buffer"))
+        lines.append(("mean wait", f"{queue} in the queue, {buffer} in the consumer's buffer"))
+    if summary["obsolete"]:
+        lines.append(("obsolete", f"{summary['obsolete']:,} when they started"))
+    lines.append(("peak delayed", f"{summary['peak_delayed']:,}"))
+    if memory := summary.get("memory"):
+        lines.append(("memory", f"{memory['peak_mb']:,.0f} MB at peak, {memory['idle_mb']:,.0f} MB idle"))
+    return lines
+
+
+def verdict_text(verdict: Summary) -> str:
+    figure = verdict["figure"]
+    if figure is None:
+        return f"{verdict['expect']} (no figure)"
+    return f"{verdict['expect']} (it is {figure:,{'' if isinstance(figure, int) else '.6g'}})"
+
+
+def as_text(summary: Summary) -> str:
+    lines = [title(summary), *(f"  {label:14}{text}" for label, text in _all_lines(summary))]
+    lines += [
+        f"  {finding['severity']:14}{finding['code']}: {finding['evidence']} {finding['remedy']}"
+        for finding in summary["findings"]
+    ]
+    return "\n".join(printable(line) for line in lines)
+
+
+def as_html(summary: Summary) -> str:
+    cell = 'style="text-align:left;vertical-align:top"'
+    rows = [(escape(label), escape(text)) for label, text in _all_lines(summary)]
+    rows += [
+        (
+            f'<span style="color:{_COLOURS[finding["severity"]]}">{escape(finding["code"])}</span>',
+            f"{escape(finding['evidence'])}<br><em>{escape(finding['remedy'])}</em>",
+        )
+        for finding in summary["findings"]
+    ]
+    table = "".join(f"<tr><th {cell}>{label}</th><td {cell}>{text}</td></tr>" for label, text in rows)
+    # The classes keep MathJax from reading a name with dollar signs as a formula.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(title(summary))}</strong></p>'
+        f"<table>{table}</table></div>"
+    )
+
+
+def printable(line: str) -> str:
+    """With control characters spelled out, so that a name cannot drive a terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
+
+
+def _all_lines(summary: Summary) -> list[tuple[str, str]]:
+    return [
+        *headlines(summary),
+        *(("met" if each["passed"] else "NOT MET", verdict_text(each)) for each in summary["expectations"]),
+        *(("out of range", note) for note in summary["profile"]["out_of_range"]),
+        *(("note", note) for note in summary["notes"]),
+        *([] if summary["findings"] else [("findings", "none")]),
+    ]

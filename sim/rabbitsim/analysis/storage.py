@@ -1,0 +1,124 @@
+"""A result's folder: `summary.json`, `messages.parquet`, and `history.npz` for the rest."""
+
+import json
+import zipfile
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from rabbitsim.analysis.record import Hop
+from rabbitsim.analysis.summary import FORMAT
+from rabbitsim.analysis.timeline import Timeline
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.atomic import replacing_all
+from rabbitsim.scenario import Scenario
+
+SUMMARY, MESSAGES, HISTORY = "summary.json", "messages.parquet", "history.npz"
+NAMED = ["publisher", "queue", "consumer", "outcome"]
+
+
+class Saved(NamedTuple):
+    summary: dict[str, Any]
+    messages: pd.DataFrame
+    timeline: Timeline
+    scenario: Scenario | None
+    origin: datetime | None
+    hops: list[Hop]
+
+
+def write(folder: Path, saved: Saved, extras: Mapping[str, Callable[[Path], object]]) -> None:
+    """`extras` has a writer for each further file that belongs to the result."""
+    text = json.dumps(saved.summary, indent=2, allow_nan=False) + "\n"
+    writers: dict[str, Callable[[Path], object]] = {
+        SUMMARY: lambda path: path.write_text(text, encoding="utf-8"),
+        MESSAGES: lambda path: saved.messages.to_parquet(path, use_dictionary=NAMED),
+        HISTORY: lambda path: _write_history(path, saved),
+        **extras,
+    }
+    with replacing_all(*(folder / name for name in writers)) as drafts:
+        for draft, writer in zip(drafts, writers.values(), strict=True):
+            writer(draft)
+
+
+def read(folder: Path) -> Saved:
+    path = folder / SUMMARY
+    if not path.is_file():
+        raise InputError(f"{folder}: no saved result here; give the folder that holds {SUMMARY}")
+    try:
+        summary = json.loads(path.read_bytes())
+        if summary["format"] != FORMAT:
+            raise InputError(
+                f"{path}: format {shown(summary['format'])}: this rabbitsim reads format {FORMAT}; "
+                "a later one needs a newer rabbitsim"
+            )
+        copies = summary["copies"]
+        path = folder / HISTORY
+        with np.load(path) as arrays:
+            rest = json.loads(arrays["rest"].tobytes())
+            timeline = Timeline(rest["queues"], arrays["queue_rows"], arrays["node_rows"], rest["end_us"])
+        scenario = _scenario(rest["scenario"])
+        origin = rest["origin"] and datetime.fromisoformat(rest["origin"])
+        hops = list(map(Hop._make, rest["hops"]))
+        path = folder / MESSAGES
+        frame = pq.read_table(path).to_pandas()
+        # Parquet keeps only the names that occur.
+        for column, names in rest["categories"].items():
+            frame[column] = frame[column].astype("category").cat.set_categories(pd.Index(names, dtype="str"))
+        if len(frame) != copies:
+            raise ValueError(f"it has {len(frame):,} rows, and {SUMMARY} counts {copies:,}")
+    except InputError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+    ) as error:
+        raise InputError(
+            f"{path}: it is missing, damaged or not rabbitsim's; save the result again ({error})"
+        ) from None
+    return Saved(summary, frame, timeline, scenario, origin, hops)
+
+
+def _write_history(path: Path, saved: Saved) -> None:
+    timeline = saved.timeline
+    rest = {
+        "queues": timeline.names,
+        "end_us": timeline.end_us,
+        "categories": {
+            name: column.cat.categories.tolist()
+            for name, column in saved.messages.items()
+            if isinstance(column.dtype, pd.CategoricalDtype)
+        },
+        "scenario": _scenario_text(saved.scenario),
+        "origin": saved.origin and saved.origin.isoformat(),
+        "hops": saved.hops,
+    }
+    with path.open("wb") as file:
+        np.savez_compressed(
+            file,
+            queue_rows=timeline.queue_rows,
+            node_rows=timeline.node_rows,
+            rest=np.frombuffer(json.dumps(rest).encode(), np.uint8),
+        )
+
+
+def _scenario_text(scenario: Scenario | None) -> str | None:
+    """A DataFrame that was a trace is the user's data, and is not saved. The scenario is no use without it."""
+    if scenario is None or any(isinstance(each.trace, pd.DataFrame) for each in scenario.publishers.values()):
+        return None
+    return yaml.safe_dump(scenario.to_dict(), sort_keys=False)
+
+
+def _scenario(text: str | None) -> Scenario | None:
+    return None if text is None else Scenario(**yaml.safe_load(text))
