@@ -1,0 +1,34 @@
+"""The JSON Schema of a scenario file. `python -m rabbitsim.scenario.schema` prints it."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from rabbitsim.scenario.model import Scenario
+
+
+class _ForEditors(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().model_schema(schema)
+        # A queue with all its defaults may be a bare name.
+        if described.get("type") == "object" and "required" not in described:
+            described["type"] = ["object", "null"]
+        return described
+
+    def dict_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().dict_schema(schema)
+        described.pop("propertyNames", None)
+        return described | {"type": ["object", "null"]}
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Scenario.model_json_schema(schema_generator=_ForEditors)
+    return {"$schema": _ForEditors.schema_dialect, **schema}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=1))
