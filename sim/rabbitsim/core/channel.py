@@ -9,28 +9,32 @@ from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
-from rabbitsim.core.arguments import QUORUM
+from rabbitsim.core import batches
+from rabbitsim.core.arguments import check_consumer_arguments
 from rabbitsim.core.client import Client
 from rabbitsim.core.clock import NEVER
 from rabbitsim.core.consumers import Consumer
-from rabbitsim.core.envelope import Envelope, Table, address
+from rabbitsim.core.declaring import Declaring
+from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import (
     ACCESS_REFUSED,
     NOT_ALLOWED,
-    NOT_FOUND,
     NOT_IMPLEMENTED,
     PRECONDITION_FAILED,
     AmqpError,
     named,
 )
-from rabbitsim.core.exchange import Binding, Exchange
-from rabbitsim.core.ledger import ACKED, DELETED, UNROUTABLE
+from rabbitsim.core.exchange import Exchange
+from rabbitsim.core.gate import Sender
+from rabbitsim.core.ledger import ACKED, UNROUTABLE
 from rabbitsim.core.message import Message
+from rabbitsim.core.options import CLASSIC, QUORUM
 from rabbitsim.core.process import Process
-from rabbitsim.core.publishing import check_publish, new_message
+from rabbitsim.core.publishing import checked_envelope, new_message
 from rabbitsim.core.queue import Queue
-from rabbitsim.core.tables import integer_fault
-from rabbitsim.core.topology import refuse_default_exchange
+from rabbitsim.core.replies import REPLY_TO, ReplyQueue
+from rabbitsim.core.timeouts import DOZE_US
+from rabbitsim.core.transaction import Transaction
 from rabbitsim.core.unacked import Unacked
 
 if TYPE_CHECKING:
@@ -48,37 +52,30 @@ QUEUE_CREDIT: Final = 400  # publishes that a channel may have in one queue's ma
 
 
 @final
-class Transaction:
-    def __init__(self) -> None:
-        self.publishes: list[tuple[Envelope, bool]] = []
-        self.verdicts: dict[int, int] = {}  # by delivery tag
-
-
-@final
-class Channel:
+class Channel(Declaring):
     def __init__(self, connection: Connection, number: i64, client: Client) -> None:
+        super().__init__(connection)
         node = connection.node
-        self.connection = connection
-        self.node = node
         self.clock = node.clock
-        self.topology = node.topology
         self.number = number
         self.client = client
         self.is_open = True
-        self.opened_us = node.clock.now_us
+        self.woke_us = node.clock.now_us
+        self.sender = Sender(node.clock.next_order())
         self.unacked = Unacked()
         self.consumers: dict[str, Consumer] = {}
         self.consumer_name = ""  # in results; otherwise consumers go by their tags
         self.restricted = False  # paused, or under a global prefetch
-        self.process = None if node.machine is None else Process(node.machine, None, False)
         self.waits_for: Process | None = None  # flow control: a process that is behind with its publishes
         self._paused = False
         self._prefetch: i64 = NEVER
         self._global_prefetch: i64 = NEVER
-        self._consumed_unacked: i64 = 0
+        self._global_used: i64 = 0
+        self._busy_us = node.clock.now_us
+        self._served_by: dict[str, Queue] = {}  # these notice the channel's end though it has left them
+        self._replies: ReplyQueue | None = None
         self._confirmed: i64 = -1  # -1 until confirm mode
         self._transaction: Transaction | None = None
-        self._last_queue = ""
 
     def close(self) -> None:
         if not self.is_open:
@@ -88,126 +85,22 @@ class Channel:
         left = [consumer.queue for consumer in self.consumers.values()]
         for consumer in list(self.consumers.values()):
             self._unsubscribe(consumer)
-            if self.node.rules.successor_starts_first and consumer.queue.single_active:
-                consumer.queue.run()
-        self._settle_all(self.unacked.tags(NEVER), REJECT_REQUEUE)
-        del self.connection.channels[self.number]
         for queue in left:
-            self._after_leaving(queue)
+            self._delete_if_abandoned(queue)
+        returning: dict[Queue, list[Message]] = {queue: [] for queue in [*left, *self._served_by.values()]}
+        for consumer, tags in batches.on_close(self.unacked, self.node.rules):
+            returning.setdefault(consumer.queue, []).extend(self._close_all(consumer, tags, REJECT_REQUEUE))
+        del self.connection.channels[self.number]
+        self.node.dead_letters.hold()
+        for queue, messages in returning.items():
+            if self._exists(queue):
+                queue.take_back(messages, True, True)
+                queue.run()
+        self.node.dead_letters.release()
 
     def fail(self, error: AmqpError) -> None:
         self.close()
         self.client.on_close(error)
-
-    # Exchanges
-
-    def exchange_declare(
-        self,
-        name: str,
-        type: str,
-        passive: bool,
-        durable: bool,
-        auto_delete: bool,
-        internal: bool,
-        arguments: Table,
-    ) -> None:
-        if passive:
-            refuse_default_exchange(name)
-            self.topology.exchange(name)
-        else:
-            self.topology.declare_exchange(name, type, durable, auto_delete, internal, arguments)
-
-    def exchange_delete(self, name: str, if_unused: bool) -> None:
-        refuse_default_exchange(name)
-        if name.startswith("amq."):
-            raise AmqpError(ACCESS_REFUSED, f"deletion of system {named('exchange', name)} not allowed")
-        exchange = self.node.exchanges.get(name)
-        if exchange is not None:
-            if if_unused and exchange.bindings:
-                raise AmqpError(PRECONDITION_FAILED, f"{named('exchange', name)} in use")
-            self.topology.delete_exchange(exchange)
-
-    def exchange_bind(self, destination: str, source: str, routing_key: str, arguments: Table) -> None:
-        refuse_default_exchange(destination)
-        refuse_default_exchange(source)
-        self.topology.exchange(source)
-        self.topology.exchange(destination)
-        self.topology.bind(Binding(source, destination, False, routing_key, arguments))
-
-    def exchange_unbind(self, destination: str, source: str, routing_key: str, arguments: Table) -> None:
-        refuse_default_exchange(destination)
-        refuse_default_exchange(source)
-        self.topology.unbind(Binding(source, destination, False, routing_key, arguments))
-
-    # Queues
-
-    def queue_declare(
-        self, name: str, passive: bool, durable: bool, exclusive: bool, auto_delete: bool, arguments: Table
-    ) -> tuple[str, int, int]:
-        declared = self.node.history.queues_declared
-        if passive:
-            queue = self.topology.queue(name, self.connection)
-        else:
-            queue = self.topology.declare_queue(
-                name, durable, exclusive, auto_delete, arguments, self.connection
-            )
-        if declared == self.node.history.queues_declared:
-            queue.redeclared()
-        elif self.process is not None and queue.work is not None:
-            self.process.spend(queue.work.costs.declare_ns)
-        self._last_queue = queue.name
-        return queue.name, queue.ready, queue.consumer_count()
-
-    def queue_bind(self, queue: str, exchange: str, routing_key: str, arguments: Table) -> None:
-        binding = self._binding(queue, exchange, routing_key, arguments)
-        self.topology.exchange(exchange)
-        self.topology.queue(binding.destination, self.connection)
-        self.topology.bind(binding)
-
-    def queue_unbind(self, queue: str, exchange: str, routing_key: str, arguments: Table) -> None:
-        binding = self._binding(queue, exchange, routing_key, arguments)
-        if binding.destination in self.node.queues:
-            self.topology.queue(binding.destination, self.connection)
-            self.topology.unbind(binding)
-
-    def queue_purge(self, queue: str) -> int:
-        found = self._queue(queue)
-        messages = found.drain()
-        for message in messages:
-            self.node.discard(message, found.name, DELETED)
-        found.run()
-        return len(messages)
-
-    def queue_delete(self, queue: str, if_unused: bool, if_empty: bool) -> int:
-        if self._queue_name(queue) not in self.node.queues:
-            return 0
-        found = self._queue(queue)
-        subject = named("queue", found.name)
-        if found.declared.type == QUORUM and (if_unused or if_empty):
-            flag = "if-unused" if if_unused else "if-empty"
-            reason = f"queue.delete operations with {flag} flag set are not supported by quorum queues"
-            raise AmqpError(NOT_IMPLEMENTED, f"cannot delete {subject}. {reason}")
-        ready = found.ready
-        if if_empty and ready > 0:
-            raise AmqpError(PRECONDITION_FAILED, f"{subject} not empty")
-        if if_unused and found.consumers:
-            raise AmqpError(PRECONDITION_FAILED, f"{subject} in use")
-        self.topology.delete_queue(found)
-        return ready
-
-    def _queue_name(self, name: str) -> str:
-        """An empty name stands for the queue that this channel declared last."""
-        if name == "" and self._last_queue == "":
-            raise AmqpError(NOT_FOUND, "no previously declared queue")
-        return name or self._last_queue
-
-    def _queue(self, name: str) -> Queue:
-        return self.topology.queue(self._queue_name(name), self.connection)
-
-    def _binding(self, queue: str, exchange: str, routing_key: str, arguments: Table) -> Binding:
-        name = self._queue_name(queue)
-        refuse_default_exchange(exchange)
-        return Binding(exchange, name, True, name if queue == routing_key == "" else routing_key, arguments)
 
     # Publishing
 
@@ -215,35 +108,42 @@ class Channel:
         self, exchange: str, routing_key: str, properties: Table, body: bytes, mandatory: bool
     ) -> None:
         self._check_entry(exchange, self.node.exchanges.get(exchange))
-        envelope = address(exchange, routing_key, properties, body, False)
-        check_publish(envelope, self.connection)
+        if properties.get("reply_to") == REPLY_TO:
+            if self._replies is None or not self._replies.consumers:
+                raise AmqpError(PRECONDITION_FAILED, "fast reply consumer does not exist")
+            properties = {**properties, "reply_to": self._replies.address}
+        envelope = checked_envelope(exchange, routing_key, properties, body, self.connection)
         if self._transaction is None:
             self.send(new_message(envelope, self.connection), mandatory)
         else:
-            self._transaction.publishes.append((envelope, mandatory))
+            self._transaction.publish(self, envelope, mandatory)
 
     def send(self, message: Message, mandatory: bool) -> bool:
         """Publish a message that is ready-made. False if a full queue refused it."""
-        node, envelope = self.node, message.envelope
-        if message.traced:
-            node.journal.hop(message, "published", envelope.exchange, envelope.routing_key)
-        route = node.router.route(message, None)
-        node.last_accepted_us = self.clock.now_us
-        if self.process is not None:
-            self._pay_for_publish(self.process, message, route)
-        accepted = True
-        if route.leads_nowhere() or route.start is None or route.start.internal:
-            node.journal.report("unroutable", envelope.exchange, message, envelope.routing_key)
-            node.finish(message, UNROUTABLE)
-            self._check_entry(envelope.exchange, route.start)
-        else:
-            accepted = node.router.send(message, route)
-        if mandatory and len(route.queues) == 0:
+        envelope = message.envelope
+        route = self.node.router.route(message, None)
+        accepted = self.send_along(message, route)
+        if mandatory and not route.reaches_queue:
             self.client.on_return(envelope)
         if self._confirmed >= 0:
             self._confirmed += 1
             self.client.on_confirm(self._confirmed, accepted)
         return accepted
+
+    def send_along(self, message: Message, route: Route) -> bool:
+        node = self.node
+        if message.traced:
+            node.journal.hop(message, "published", message.envelope.exchange, message.envelope.routing_key)
+        node.last_accepted_us = self.clock.now_us
+        if self.process is not None:
+            self._pay_for_publish(self.process, message, route)
+        if route.leads_nowhere() or route.start is None or route.start.internal:
+            envelope = message.envelope
+            node.journal.report("unroutable", envelope.exchange, message, envelope.routing_key)
+            node.finish(message, UNROUTABLE)
+            self._check_entry(envelope.exchange, route.start)
+            return True
+        return node.router.send(message, route, self.sender)
 
     def _check_entry(self, name: str, exchange: Exchange | None) -> None:
         if exchange is None:
@@ -275,15 +175,7 @@ class Channel:
             self._transaction = Transaction()
 
     def tx_commit(self) -> None:
-        transaction = self._end_transaction()
-        accepted = [
-            self.send(new_message(envelope, self.connection), flag)
-            for envelope, flag in transaction.publishes
-        ]
-        for tag, verdict in transaction.verdicts.items():
-            self._settle_all([tag], verdict)
-        if not all(accepted):
-            raise AmqpError(PRECONDITION_FAILED, "partial tx completion")
+        self._end_transaction().commit(self)
 
     def tx_rollback(self) -> None:
         self._end_transaction()
@@ -302,6 +194,8 @@ class Channel:
             raise AmqpError(NOT_IMPLEMENTED, f"prefetch_size!=0 ({prefetch_size})")
         limit: i64 = prefetch_count or NEVER
         if global_qos and self.node.rules.allows_global_prefetch:
+            if self._global_prefetch == NEVER:
+                self._global_used = len(self._unanswered(NEVER))
             self._global_prefetch = limit
         else:
             self._prefetch = limit
@@ -320,10 +214,13 @@ class Channel:
             self._offer_all()
 
     def has_room(self, consumer: Consumer) -> bool:
-        return not self._paused and (consumer.no_ack or self._consumed_unacked < self._global_prefetch)
+        """A global prefetch holds up auto-ack consumers too, but reaches no quorum queue."""
+        if self._paused:
+            return False
+        return self._global_used < self._global_prefetch or consumer.queue.declared.type != CLASSIC
 
     def _offer_all(self) -> None:
-        consumers = list(self.consumers.values())
+        consumers = sorted(self.consumers.values(), key=lambda consumer: consumer.left_line)
         for consumer in consumers:
             consumer.queue.offer(consumer)
         for consumer in consumers:
@@ -334,27 +231,38 @@ class Channel:
     ) -> str:
         if consumer_tag in self.consumers:
             raise AmqpError(NOT_ALLOWED, f"attempt to reuse consumer tag '{consumer_tag}'")
-        found = self._queue(queue)
-        subject = named("queue", found.name)
-        fault = integer_fault(arguments.get("x-priority", 0), -(2**63), 2**63 - 1)
-        if fault is not None:
-            raise AmqpError(PRECONDITION_FAILED, f"invalid arg 'x-priority' for {subject}: {fault}")
-        if found.declared.type == QUORUM:
-            if self._global_prefetch != NEVER:
-                raise AmqpError(NOT_IMPLEMENTED, f"{subject} does not support global qos")
-        elif (found.consumers and (exclusive or found.consumers[0].exclusive)) or (
-            exclusive and found.single_active
-        ):
-            raise AmqpError(ACCESS_REFUSED, f"{subject} in exclusive use")
+        if self._queue_name(queue) == REPLY_TO:
+            found: Queue = self._open_replies(no_ack)
+            arguments = {}
+        else:
+            found = self._queue(queue)
+            self._check_consumer(found, exclusive, arguments)
         tag = consumer_tag or self.topology.generate_name("amq.ctag-")
         consumer = self.consumers[tag] = self._new_consumer(found, tag, no_ack, arguments)
         consumer.exclusive = exclusive
         consumer.priority = int(arguments.get("x-priority", 0))
-        if not no_ack:
-            consumer.prefetch = self._prefetch
+        consumer.prefetch = self._prefetch
         self.client.on_consume_ok(tag)
         found.subscribe(consumer)
         return tag
+
+    def _check_consumer(self, queue: Queue, exclusive: bool, arguments: Table) -> None:
+        check_consumer_arguments(queue.name, queue.declared.type, arguments, self.node.rules)
+        if queue.declared.type == QUORUM:
+            if self._global_prefetch != NEVER:
+                raise AmqpError(NOT_IMPLEMENTED, f"{named('queue', queue.name)} does not support global qos")
+        elif (queue.consumers and (exclusive or queue.consumers[0].exclusive)) or (
+            exclusive and queue.succession is not None
+        ):
+            raise AmqpError(ACCESS_REFUSED, f"{named('queue', queue.name)} in exclusive use")
+
+    def _open_replies(self, no_ack: bool) -> ReplyQueue:
+        if not no_ack:
+            raise AmqpError(PRECONDITION_FAILED, "reply consumer cannot acknowledge")
+        if self._replies is not None and self._replies.consumers:
+            raise AmqpError(PRECONDITION_FAILED, "reply consumer already set")
+        replies = self._replies = ReplyQueue(self.node)
+        return replies
 
     def _new_consumer(self, queue: Queue, tag: str, no_ack: bool, arguments: Table) -> Consumer:
         number = self.node.ledger.consumers.number(self.consumer_name or tag or self.connection.name)
@@ -366,10 +274,15 @@ class Channel:
         consumer = self.consumers.get(consumer_tag)
         if consumer is not None:
             self._unsubscribe(consumer)
-            self._after_leaving(consumer.queue)
+            self._delete_if_abandoned(consumer.queue)
+            if self._exists(consumer.queue):
+                if consumer.served:
+                    self._served_by[consumer.queue.name] = consumer.queue
+                consumer.queue.after_cancel()
 
     def cancel_unasked(self, consumer: Consumer) -> None:
         self._unsubscribe(consumer)
+        self._served_by.pop(consumer.queue.name, None)
         if self.node.running:
             self.client.on_cancel(consumer.tag)
 
@@ -377,32 +290,42 @@ class Channel:
         del self.consumers[consumer.tag]
         consumer.queue.unsubscribe(consumer)
 
-    def _after_leaving(self, queue: Queue) -> None:
-        if self.node.queues.get(queue.name) is queue:
-            if queue.abandoned() and self.node.running:
-                self.topology.delete_queue(queue)
-            else:
-                queue.run()
+    def _exists(self, queue: Queue) -> bool:
+        return self.node.queues.get(queue.name) is queue
+
+    def _delete_if_abandoned(self, queue: Queue) -> None:
+        if queue.abandoned() and self.node.running and self._exists(queue):
+            self.topology.delete_queue(queue)
 
     def basic_get(self, queue: str, no_ack: bool) -> tuple[int, Message, int] | None:
         found = self._queue(queue)
-        message = found.get()
+        message = found.get(no_ack)
         if message is None:
             found.run()
             return None
         if found.work is not None:
             found.work.deliver(message)
-        tag = self._open_delivery(self._new_consumer(found, "", no_ack, {}), message)
+        consumer = self._new_consumer(found, "", no_ack, {})
+        tag = self._open_delivery(consumer, message)
+        if not no_ack:
+            found.linger(consumer)
         left = found.ready
         found.run()
         return tag, message, left
 
     def deliver(self, consumer: Consumer, message: Message) -> None:
-        if not consumer.no_ack:
-            self._consumed_unacked += 1
+        consumer.served = True
+        if self.restricted and not consumer.no_ack and consumer.queue.declared.type == CLASSIC:
+            self._global_used += 1
         self.client.on_deliver(consumer.tag, self._open_delivery(consumer, message), message)
 
-    def _open_delivery(self, consumer: Consumer, message: Message) -> i64:
+    def deliver_reply(self, consumer: Consumer, message: Message) -> None:
+        self._note_delivery(consumer, message)
+        self.node.finish(message, ACKED)
+        tag = self.unacked.skip() if self.node.rules.replies_are_queued else self.unacked.next_tag
+        self.client.on_deliver(consumer.tag, tag, message)
+
+    def _note_delivery(self, consumer: Consumer, message: Message) -> None:
         now_us = self.clock.now_us
         process = self.process
         if process is not None:
@@ -419,11 +342,17 @@ class Channel:
             self.node.journal.hop(
                 message, "delivered", tally.name, self.node.ledger.consumers.names[consumer.number]
             )
+
+    def _open_delivery(self, consumer: Consumer, message: Message) -> i64:
+        self._note_delivery(consumer, message)
         if consumer.no_ack:
             self.node.finish(message, ACKED)
             return self.unacked.skip()
         consumer.unacked += 1
-        tally.unacked += 1
+        consumer.queue.tally.unacked += 1
+        now_us = message.delivered_us
+        if now_us - self._busy_us > DOZE_US and self.unacked.count == 0:
+            self.woke_us = now_us
         if now_us + consumer.timeout_us < self.node.watchdog.due_us:
             self.node.watchdog.watch(self, now_us + consumer.timeout_us)
         return self.unacked.add(consumer, message)
@@ -442,7 +371,7 @@ class Channel:
     def basic_recover(self, requeue: bool) -> None:
         if not requeue:
             raise AmqpError(NOT_IMPLEMENTED, "requeue=false")
-        self._settle_all(self._unanswered(NEVER), NACK_REQUEUE)
+        self.settle_all(self._unanswered(NEVER), NACK_REQUEUE)
 
     def _unanswered(self, up_to: i64) -> list[int]:
         tags, transaction = self.unacked.tags(up_to), self._transaction
@@ -458,36 +387,46 @@ class Channel:
             for each in self._unanswered(tag) if multiple else [delivery_tag]:
                 transaction.verdicts[each] = verdict
         elif multiple:
-            self._settle_all(self._unanswered(tag), verdict)
+            self.settle_all(self._unanswered(tag), verdict)
         else:
             self.settle(tag, verdict)
 
     def settle(self, tag: i64, verdict: i64) -> None:
         """Answer one open delivery."""
+        if self.restricted:
+            self.settle_all([tag], verdict)
+            return
         consumer = self.unacked.consumer(tag)
         assert consumer is not None
         message = self._close_delivery(consumer, tag, verdict)
         if message is not None:
-            consumer.queue.take_back([message], verdict == REJECT_REQUEUE)
+            consumer.queue.take_back([message], verdict == REJECT_REQUEUE, False)
         consumer.queue.run()
-        if self.restricted and not self._paused:
-            self._offer_all()
 
-    def _settle_all(self, tags: list[int], verdict: i64) -> None:
-        """Each queue gets its messages back together, before it delivers again."""
-        returning: dict[Queue, list[Message]] = {}
-        for tag in tags:
-            consumer = self.unacked.consumer(tag)
-            assert consumer is not None
-            messages = returning.setdefault(consumer.queue, [])
-            message = self._close_delivery(consumer, tag, verdict)
-            if message is not None:
-                messages.append(message)
-        for queue, messages in returning.items():
-            if messages:
-                queue.take_back(messages, verdict == REJECT_REQUEUE)
-            queue.run()
-        self.pause(self._paused)
+    def settle_all(self, tags: list[int], verdict: i64) -> None:
+        """A queue hears of each consumer's messages together, and delivers again in between."""
+        requeue = verdict in (NACK_REQUEUE, REJECT_REQUEUE)
+        self.node.dead_letters.hold()
+        freed: i64 = 0
+        for consumer, held in batches.on_answer(self.unacked, tags):
+            queue = consumer.queue
+            freed += len(held) if consumer.tag else 0
+            for batch in [[tag] for tag in held] if requeue and queue.settings.requeues_last else [held]:
+                messages = self._close_all(consumer, batch, verdict)
+                if messages:
+                    queue.take_back(messages, verdict == REJECT_REQUEUE, False)
+                queue.run()
+        if self._global_prefetch != NEVER:
+            self._global_used -= freed if self._global_used != 0 else 0
+            self.pause(self._paused)
+        self.node.dead_letters.release()
+
+    def _close_all(self, consumer: Consumer, tags: list[int], verdict: i64) -> list[Message]:
+        if verdict in (NACK, REJECT) and consumer.queue.declared.type == CLASSIC:
+            tags = batches.by_priority(self.unacked, tags, consumer.queue.top_level)
+        return [
+            message for tag in tags if (message := self._close_delivery(consumer, tag, verdict)) is not None
+        ]
 
     def hand_back(self, tag: i64) -> Message | None:
         """Ack a delivery whose copy goes on, because the client will publish it again."""
@@ -503,9 +442,11 @@ class Channel:
         queue = consumer.queue
         message = self.unacked.remove(tag)
         consumer.unacked -= 1
-        if len(consumer.tag) > 0:
-            self._consumed_unacked -= 1
-        queue.offer(consumer)
+        self._busy_us = self.clock.now_us
+        if consumer.active:
+            queue.offer(consumer)
+        elif consumer.unacked == 0:
+            queue.cleared(consumer)
         if message is None:
             return None
         queue.tally.unacked -= 1
@@ -524,6 +465,8 @@ class Channel:
         """Give up the messages of a deleted queue. Their tags can still be answered."""
         messages = self.unacked.messages_of(queue)
         for tag in self.unacked.tags_of(queue):
-            self.unacked.withdraw(tag)
+            consumer, message = self.unacked.consumer(tag), self.unacked.withdraw(tag)
+            if consumer is not None and message is not None:
+                consumer.orphaned_us = min(consumer.orphaned_us, message.delivered_us)
         queue.tally.unacked -= len(messages)
         return messages

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, final
 from mypy_extensions import i64
 
 from rabbitsim.core.clock import NEVER
+from rabbitsim.core.consumers import Consumer
+from rabbitsim.core.envelope import EXPIRED
+from rabbitsim.core.gate import Sender
 from rabbitsim.core.message import Message
 from rabbitsim.core.queue import Declaration, Queue
-from rabbitsim.core.settings import REJECT_PUBLISH_DLX, Settings
+from rabbitsim.core.settings import Settings
 
 if TYPE_CHECKING:
     from rabbitsim.core.node import Node
@@ -20,19 +23,14 @@ class ClassicQueue(Queue):
     def __init__(self, node: Node, declared: Declaration, settings: Settings) -> None:
         super().__init__(node, declared, settings, int(declared.arguments.get("x-max-priority", 0)))
         self._may_expire = False  # some message has had a TTL
+        self._counts_failures = node.rules.counts_failures
+        self._overlooked: Consumer | None = (
+            None  # an active consumer that the backlog has not been offered to
+        )
 
-    def refuses(self, message: Message) -> bool:
-        if self.settings.drops_head:
-            return False
+    def is_full(self, message: Message, sender: Sender | None) -> bool:
         arriving: i64 = 1 if self.work is None else 1 + self.work.process.mailbox.count
-        if not self._over_limit(arriving, i64(message.size)):
-            return False
-        if self.settings.overflow == REJECT_PUBLISH_DLX:
-            self.overflow(message)
-            self.finish_step()
-        else:
-            self.turn_away(message)
-        return True
+        return not self.settings.drops_head and self._over_limit(arriving, i64(message.size))
 
     def accept(self, message: Message) -> None:
         self.stamp(message)
@@ -42,8 +40,15 @@ class ClassicQueue(Queue):
         if consumer is not None:
             self.line.join(consumer)
             self.hand_over(consumer, message)
+        elif self._overlooked is not None and self._overlooked.has_room():
+            self.hand_over(self._overlooked, message)
+        elif self.settings.ttl_us == 0 and self.settings.dead_letter_exchange is None:
+            self._wake()
+            self.dead_letter(message, EXPIRED)
         else:
-            message.redelivered = message.failures > 0
+            if self._overlooked is not None:
+                self._wake()
+            message.redelivered = self._counts_failures and message.failures > 0
             self.store.push(message, self._level(message))
             self.count_in(message)
             # Entering a queue that already has a head sets no timer, even by overtaking it.
@@ -54,14 +59,17 @@ class ClassicQueue(Queue):
                 self._expire_head()
         self.finish_step()
 
-    def get(self) -> Message | None:
+    def get(self, no_ack: bool) -> Message | None:
         self.renew_lease()
         return None if self.store.count == 0 else self._fetch()
 
-    def take_back(self, messages: list[Message], failed: bool) -> None:
+    def take_back(self, messages: list[Message], failed: bool, closing: bool) -> None:
+        self._wake()
+        if closing:
+            self.renew_lease()
         for message in messages[::-1]:
             message.redelivered = True
-            if failed and self.node.rules.counts_failures:
+            if failed and self._counts_failures:
                 message.failures += 1
             self.store.restore(message, self._level(message))
             self.count_in(message)
@@ -78,9 +86,46 @@ class ClassicQueue(Queue):
         self.finish_step()
 
     def resume(self) -> None:
-        self._trim()
         self._expire_head()
         self.run()
+
+    def start(self) -> None:
+        self._drop_excess()  # before it reads its overflow mode
+        self.leased_us = NEVER
+        super().start()
+
+    def configure(self, settings: Settings) -> None:
+        """The new limits are enforced before the new overflow mode is read."""
+        old = self.settings
+        super().configure(settings)
+        if old.drops_head or settings.drops_head:
+            self._drop_excess()
+        if self.expiry_timer is not None:
+            self.clock.disarm(self.expiry_timer)
+        self.renew_lease()
+        self.resume()
+
+    def subscribe(self, consumer: Consumer) -> None:
+        self._wake()
+        super().subscribe(consumer)
+
+    def unsubscribe(self, consumer: Consumer) -> None:
+        succeeded = self.succession is not None and self.succession.holder is consumer
+        super().unsubscribe(consumer)
+        if succeeded and self.succession is not None and not self.node.rules.cancel_wakes_queue:
+            self._overlooked = self.succession.holder
+            if self._overlooked is not None:
+                self._overlooked.active = False
+
+    def after_cancel(self) -> None:
+        if self.node.rules.cancel_wakes_queue:
+            self._expire_head()
+        self.run()
+
+    def _wake(self) -> None:
+        if self._overlooked is not None:
+            self.activate(self._overlooked)
+            self._overlooked = None
 
     def drain(self) -> list[Message]:
         messages = self.store.drain()
@@ -141,8 +186,12 @@ class ClassicQueue(Queue):
         )
 
     def _trim(self) -> bool:
+        settings = self.settings
+        return settings.limited and settings.drops_head and self._drop_excess()
+
+    def _drop_excess(self) -> bool:
         dropped = False
-        while self.settings.limited and self.settings.drops_head and self._over_limit(0, 0):
+        while self._over_limit(0, 0):
             self.overflow(self._pop())
             dropped = True
         return dropped

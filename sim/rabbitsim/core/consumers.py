@@ -23,6 +23,7 @@ class Consumer:
         self.tag = tag
         self.number = number
         self.no_ack = no_ack
+        self.serial: i64 = queue.clock.next_order()
         self.exclusive = False
         self.priority: i64 = 0
         self.prefetch: i64 = NEVER
@@ -30,7 +31,11 @@ class Consumer:
         self.unacked: i64 = 0
         self.subscribed = False
         self.active = False  # subscribed, and not standing by for a single active consumer
+        self.served = False
+        self.timed_out = False
+        self.orphaned_us: i64 = NEVER  # its oldest open delivery when its queue was deleted
         self.in_line = False
+        self.left_line: i64 = 0  # orders those that had no room
         self.behind: Consumer | None = None
 
     def has_room(self) -> bool:
@@ -44,6 +49,7 @@ class Line:
     def __init__(self) -> None:
         self.first: Consumer | None = None
         self._last: Consumer | None = None
+        self._left: i64 = 0
 
     def join(self, consumer: Consumer) -> None:
         consumer.in_line = True
@@ -75,3 +81,5 @@ class Line:
             consumer.in_line = False
             if consumer.active and consumer.has_room():
                 return consumer
+            self._left += 1
+            consumer.left_line = self._left

@@ -12,7 +12,7 @@ from mypy_extensions import i64
 from rabbitsim.core import envelope as reasons
 from rabbitsim.core.envelope import REASONS
 from rabbitsim.core.ledger import EXPIRED, OVERFLOWED, REJECTED
-from rabbitsim.core.message import UNREADABLE_DELAY, UNSET, Message
+from rabbitsim.core.message import NO_COUNT, UNREADABLE_DELAY, UNSET, Message
 from rabbitsim.core.store import Fifo
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class DeadLetters:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.outbox = Fifo()
-        self._sending = False
+        self._holds: i64 = 0
 
     def add(self, queue: Queue, message: Message, reason: i64) -> None:
         node = self.node
@@ -36,6 +36,7 @@ class DeadLetters:
         if exchange is None:
             node.finish(message, _outcome(reason))
             return
+        message.counts = NO_COUNT
         cause = 4 * queue.settings_number + reason
         envelope = message.envelope.known_successor(cause)
         if envelope is None:
@@ -50,14 +51,22 @@ class DeadLetters:
         else:
             self.outbox.push(message)
 
+    def hold(self) -> None:
+        """Keep dead letters back until `release`: what a client sent in one go reaches its queues before them."""
+        self._holds += 1
+
+    def release(self) -> None:
+        self._holds -= 1
+        self.flush()
+
     def flush(self) -> None:
-        if self._sending:
+        if self._holds > 0:
             return
-        self._sending = True
+        self._holds = 1
         while self.outbox.count > 0:
             message = self.outbox.pop()
             self.send(message, self.route(message))
-        self._sending = False
+        self._holds = 0
 
     def route(self, message: Message) -> Route:
         if message.delay_ms == UNREADABLE_DELAY:
@@ -68,9 +77,12 @@ class DeadLetters:
         if route.cycles is not None or route.leads_nowhere():
             self.report(message, route)
         if route.leads_nowhere():
-            self.node.finish(message, _outcome(message.envelope.deaths[0].reason))
+            self.abandon(message)
         else:
-            self.node.router.send(message, route)
+            self.node.router.send(message, route, None)
+
+    def abandon(self, message: Message) -> None:
+        self.node.finish(message, _outcome(message.envelope.deaths[0].reason))
 
     def report(self, message: Message, route: Route) -> None:
         """Note why a dead letter did not get to where it was sent."""

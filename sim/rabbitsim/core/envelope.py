@@ -78,7 +78,10 @@ class Envelope:
         self.body = body
         self.persistent: bool = properties.get("delivery_mode") == 2
         self.deaths = NO_DEATHS  # latest first
+        self.has_died = False  # otherwise any deaths came in the publisher's own header
         self.first_death: Death | None = None
+        self.exchange_at_death = ""
+        self.keys_at_death = NO_KEYS
         self.just_died = False  # on its way from a queue, so that cycles are cut
         # Caching pays only when many messages share the envelope. Routes are kept as indexes into the router's
         # list: a reference would make a cycle through messages, which the collector does not see.
@@ -109,7 +112,10 @@ class Envelope:
         successor = Envelope(exchange, keys, properties, self.body, self.shared)
         successor.blind_keys = self.blind_keys
         successor.deaths = self.deaths
+        successor.has_died = self.has_died
         successor.first_death = self.first_death
+        successor.exchange_at_death = self.exchange_at_death
+        successor.keys_at_death = self.keys_at_death
         return successor
 
     def released(self, delay_ms: i64) -> Envelope:
@@ -140,9 +146,20 @@ class Envelope:
             del properties["expiration"]
         successor = self._successor(exchange, self.keys if key is None else [key], properties)
         successor.deaths = deaths
-        successor.just_died = True
-        if self.first_death is None:
+        successor.has_died = successor.just_died = True
+        successor.exchange_at_death = self.exchange
+        successor.keys_at_death = self.keys
+        if self.deaths is NO_DEATHS:
             successor.first_death = deaths[0]
+        return successor
+
+    def readdressed(self, exchange: str, key: str | None) -> Envelope:
+        """A dead letter that is still with its queue follows a change of policy."""
+        keys = self.keys_at_death if key is None else [key]
+        if exchange == self.exchange and keys == self.keys:
+            return self
+        successor = self._successor(exchange, keys, self.properties)
+        successor.just_died = True
         return successor
 
     def would_cycle(self, queue: str) -> bool:
@@ -157,10 +174,12 @@ class Envelope:
     def headers(self) -> Table:
         """A new table of the publisher's headers and the broker's record of deaths."""
         headers: Table = dict(self.properties.get("headers") or {})
-        if self.first_death is not None:
+        if self.has_died:
             headers["x-death"] = [death.table() for death in self.deaths]
-            self.first_death.summarise(headers, "x-first-death-")
             self.deaths[0].summarise(headers, "x-last-death-")
+            headers["x-last-death-exchange"] = self.exchange_at_death  # a repeated entry keeps its first
+        if self.first_death is not None:
+            self.first_death.summarise(headers, "x-first-death-")
         return headers
 
 

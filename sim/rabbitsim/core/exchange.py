@@ -88,10 +88,16 @@ class Exchange:
             trail.pop()
             del trail[-1].children[words.pop()]
 
-    def check_binding(self, arguments: Table) -> None:
-        fault = choice_fault(arguments.get("x-match", "all"), MATCH_MODES)
-        if self.routes_as == "headers" and fault is not None:
-            raise AmqpError(PRECONDITION_FAILED, f"Invalid x-match field value: {fault}")
+    def check_binding(self, binding: Binding, rules: Rules) -> None:
+        if self.routes_as == "headers":
+            fault = choice_fault(binding.arguments.get("x-match", "all"), MATCH_MODES)
+            if fault is not None:
+                raise AmqpError(PRECONDITION_FAILED, f"Invalid x-match field value: {fault}")
+        elif self.routes_as == "topic":
+            hashes = self._path(binding.key).count("#")
+            if hashes > rules.most_topic_hashes:
+                reason = f"uses {hashes} '#' wildcards, at most {rules.most_topic_hashes} are allowed"
+                raise AmqpError(PRECONDITION_FAILED, f"Topic binding key '{binding.key}' {reason}")
 
     def matching(self, envelope: Envelope) -> list[Binding]:
         if self.routes_as == "fanout":

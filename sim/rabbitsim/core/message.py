@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from mypy_extensions import i16, i32, i64, mypyc_attr
+from mypy_extensions import i16, i32, i64, mypyc_attr, u8
 
 from rabbitsim.core.clock import NEVER
 from rabbitsim.core.envelope import Envelope, Table
@@ -13,6 +13,11 @@ from rabbitsim.core.fields import Long
 UNSET: Final = -1
 LONGEST_DELAY_MS: Final = 2**32 - 1
 UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` string that is not a number
+
+# Which headers tell of earlier deliveries.
+NO_COUNT: Final = 0
+ONE_COUNT: Final = 1
+TWO_COUNTS: Final = 2
 
 
 @final
@@ -42,7 +47,7 @@ class Message:
         self.returns: i32 = 0  # how often its quorum queue got it back
         self.priority = priority
         self.redelivered = False
-        self.counts_returns = False  # shows `returns` in a header of its own
+        self.counts: u8 = NO_COUNT
         self.delayed = False  # counted among the messages that wait for their time
         self.traced = False
 
@@ -69,12 +74,12 @@ class Message:
     def properties(self) -> Table:
         """The properties as a consumer sees them. Broker-written headers are built only here."""
         envelope = self.envelope
-        if self.returns == 0 and not envelope.deaths:
+        acquired: i32 = 0 if self.counts == NO_COUNT else self.returns or self.failures
+        if acquired == 0 and not envelope.has_died:
             return envelope.properties
         headers = envelope.headers()
-        if self.returns > 0:
-            if self.counts_returns:
-                headers["x-acquired-count"] = Long(self.returns)
-            if self.failures > 0:
-                headers["x-delivery-count"] = Long(self.failures)
+        if acquired > 0:
+            headers["x-acquired-count" if self.counts == TWO_COUNTS else "x-delivery-count"] = Long(acquired)
+        if self.counts == TWO_COUNTS and self.failures > 0:
+            headers["x-delivery-count"] = Long(self.failures)
         return {**envelope.properties, "headers": headers}

@@ -140,4 +140,4 @@ class Plugin(Station):
             node.journal.report("unroutable", exchange.name, message, envelope.routing_key)
             node.finish(message, UNROUTABLE)
         else:
-            node.router.send(message, route)
+            node.router.send(message, route, None)

@@ -6,21 +6,24 @@ from typing import TYPE_CHECKING, final
 
 from mypy_extensions import i64
 
-from rabbitsim.core.arguments import CLASSIC
 from rabbitsim.core.clock import NEVER, Timer
 from rabbitsim.core.consumers import Consumer, Line
 from rabbitsim.core.envelope import EXPIRED, MAXLEN, REJECTED, Table
+from rabbitsim.core.gate import Sender
 from rabbitsim.core.journal import Incident
 from rabbitsim.core.ledger import OVERFLOWED
 from rabbitsim.core.message import UNSET, Message
+from rabbitsim.core.options import CLASSIC
 from rabbitsim.core.process import Process, Station
 from rabbitsim.core.queue_work import QueueWork
 from rabbitsim.core.settings import Settings
 from rabbitsim.core.store import PriorityStore
+from rabbitsim.core.succession import Succession
 
 if TYPE_CHECKING:
     from rabbitsim.core.connection import Connection
     from rabbitsim.core.exchange import Binding
+    from rabbitsim.core.forwarder import Forwarder
     from rabbitsim.core.node import Node
 
 
@@ -79,15 +82,18 @@ class Queue(Station):
         self.ready_bytes: i64 = 0
         self.consumers: list[Consumer] = []
         self.line = Line()
-        self.single_active: bool = declared.arguments.get("x-single-active-consumer") is True
-        self.consumed = (
-            False  # otherwise what it holds with a TTL and a dead-letter exchange counts as delayed
-        )
+        self.succession: Succession | None = None
+        if declared.arguments.get("x-single-active-consumer") is True:
+            contested = declared.type != CLASSIC and node.rules.quorum_ranks_consumers
+            self.succession = Succession(contested or declared.type == CLASSIC, contested)
+        self.guarded: bool = declared.type != CLASSIC or settings.limited  # `is_full` has to be asked
+        self._refused: list[Forwarder] | None = None
+        self.consumed = False  # until then, what it holds with a TTL and a dead-letter exchange is delayed
         self.running = True
         self.work: QueueWork | None = None
         self.expiry_timer: Timer | None = None
         self._lease_timer: Timer | None = None
-        self._leased_us: i64 = 0
+        self.leased_us: i64 = 0
         # The head that kept later messages from expiring, and until when.
         self._blocker: i64 = UNSET
         self._blocked_until_us: i64 = 0
@@ -95,16 +101,15 @@ class Queue(Station):
 
     # Each queue type supplies these, and `accept` and `resume`.
 
-    def refuses(self, message: Message) -> bool:
-        """Whether the queue is too full for the message. If so it has disposed of it."""
-        raise NotImplementedError
+    def is_full(self, message: Message, sender: Sender | None) -> bool:
+        return False
 
-    def get(self) -> Message | None:
+    def get(self, no_ack: bool) -> Message | None:
         """For `basic.get`: the next message. `run` follows once it is handed over."""
         raise NotImplementedError
 
-    def take_back(self, messages: list[Message], failed: bool) -> None:
-        """Requeue, oldest first. `run` follows."""
+    def take_back(self, messages: list[Message], failed: bool, closing: bool) -> None:
+        """Requeue, oldest first. `closing` is for the messages of a channel that is gone. `run` follows."""
         raise NotImplementedError
 
     def run(self) -> None:
@@ -112,8 +117,15 @@ class Queue(Station):
         raise NotImplementedError
 
     def drain(self) -> list[Message]:
-        """Remove the messages that a purge removes."""
+        """Remove every message that no consumer has."""
         raise NotImplementedError
+
+    def purge(self) -> list[Message]:
+        return self.drain()
+
+    def size_of(self, message: Message) -> i64:
+        """What it adds towards `max-length-bytes`."""
+        return i64(message.size)
 
     def peek(self) -> list[Message]:
         """The ready messages, by priority and age."""
@@ -160,7 +172,8 @@ class Queue(Station):
 
     def start(self) -> None:
         self.running = True
-        self.renew_lease()
+        self.leased_us = min(self.leased_us, self.clock.now_us)
+        self.watch_lease()
         self.resume()
 
     def discard(self) -> list[Message]:
@@ -174,30 +187,41 @@ class Queue(Station):
             self.work.process.station = None
         # These refer back to the queue, which would otherwise wait for the cycle collector.
         self.expiry_timer = self._lease_timer = None
+        self._refused = None
         return messages
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self.settings_number = self.clock.next_order()
-        self.renew_lease()
-        self.resume()
+        self.guarded = self.declared.type != CLASSIC or settings.limited
 
     # Messages coming and going
 
-    def receive(self, message: Message) -> bool:
+    def receive(self, message: Message, sender: Sender | None) -> bool:
         """The one way in. False if the queue is full."""
         message.queue = self.tally.number
         message.delivered_us = message.started_us = UNSET
-        if self.settings.limited and self.refuses(message):
+        if self.guarded and self.is_full(message, sender):
+            self._refuse(message)
             return False
         if self.work is None or self.work.process.admits(message):
             self.accept(message)
         return True
 
-    def turn_away(self, message: Message) -> None:
+    def _refuse(self, message: Message) -> None:
         message.enqueued_us = UNSET
-        self.node.journal.report("overflow", self.name, message, self.settings.overflow)
-        self.node.finish(message, OVERFLOWED)
+        if self.settings.dead_letters_refusals:
+            self.overflow(message)
+            self.finish_step()
+        else:
+            self.node.journal.report("overflow", self.name, message, self.settings.overflow)
+            self.node.finish(message, OVERFLOWED)
+
+    def tell_of_room(self, forwarder: Forwarder) -> None:
+        if self._refused is None:
+            self._refused = []
+        if forwarder not in self._refused:
+            self._refused.append(forwarder)
 
     def stamp(self, message: Message) -> None:
         """Begin the message's stay."""
@@ -252,6 +276,8 @@ class Queue(Station):
 
     def finish_step(self) -> None:
         self.history.note_change(self.tally)
+        if self._refused is not None:
+            self._refused = [each for each in self._refused if not each.hopes_for(self)] or None
         if self.node.dead_letters.outbox.count > 0:
             self.node.dead_letters.flush()
 
@@ -300,25 +326,43 @@ class Queue(Station):
     def subscribe(self, consumer: Consumer) -> None:
         self.consumed = consumer.subscribed = True
         self.consumers.append(consumer)
-        if not self.single_active or len(self.consumers) == 1:
-            self._activate(consumer)
+        if self.succession is None:
+            self.activate(consumer)
+        else:
+            self.succession.join(consumer)
+            self.elect()
         self.renew_lease()
         self.run()
 
     def unsubscribe(self, consumer: Consumer) -> None:
         """The caller goes on to `run` the queue, or deletes it if it is `abandoned`."""
         self.consumers.remove(consumer)
-        if self.single_active and consumer.active and self.consumers:
-            self._activate(self.consumers[0])
         consumer.subscribed = consumer.active = False
+        if self.succession is not None:
+            self.succession.leave(consumer)
+            self.elect()
         self.renew_lease()
 
     def abandoned(self) -> bool:
         return self.declared.auto_delete and not self.consumers
 
-    def _activate(self, consumer: Consumer) -> None:
+    def elect(self) -> None:
+        successor = None if self.succession is None else self.succession.elect()
+        if successor is not None:
+            self.activate(successor)
+
+    def activate(self, consumer: Consumer) -> None:
         consumer.active = True
         self.offer(consumer)
+
+    def after_cancel(self) -> None:
+        self.run()
+
+    def linger(self, consumer: Consumer) -> None:
+        """A consumer that is not subscribed has messages."""
+
+    def cleared(self, consumer: Consumer) -> None:
+        """A consumer that is not active has answered for its last message."""
 
     def offer(self, consumer: Consumer) -> None:
         """The consumer may have room again."""
@@ -331,18 +375,24 @@ class Queue(Station):
         """A client has declared the queue again."""
 
     def renew_lease(self) -> None:
+        self.leased_us = self.clock.now_us if self.running else NEVER
+        self.watch_lease()
+
+    def lease_end_us(self) -> i64:
+        return self.leased_us + self.settings.expires_us
+
+    def watch_lease(self) -> None:
         timer = self._lease_timer
         if self.settings.expires_us != NEVER and self.running and self.consumer_count() == 0:
             if timer is None:
                 timer = self._lease_timer = LeaseTimer(self)
-            self._leased_us = self.clock.now_us
-            self.clock.arm(timer, self.clock.now_us + self.settings.expires_us)
+            self.clock.arm(timer, self.lease_end_us())
         elif timer is not None:
             self.clock.disarm(timer)
 
     def end_lease(self) -> None:
         for message in self.peek():
             self.node.journal.report(
-                "queue-expired-with-messages", self.name, message, self.declared.type, 0, self._leased_us
+                "queue-expired-with-messages", self.name, message, self.declared.type, 0, self.leased_us
             )
         self.node.topology.delete_queue(self)

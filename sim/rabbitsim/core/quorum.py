@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
-from rabbitsim.core.clock import NEVER, Timer
+from rabbitsim.core.clock import NEVER
 from rabbitsim.core.consumers import Consumer
-from rabbitsim.core.envelope import DELIVERY_LIMIT
-from rabbitsim.core.message import Message
+from rabbitsim.core.envelope import DELIVERY_LIMIT, REJECTED
+from rabbitsim.core.errors import RESOURCE_LOCKED, AmqpError, named
+from rabbitsim.core.forwarder import Forwarder
+from rabbitsim.core.gate import Gate, Sender
+from rabbitsim.core.message import ONE_COUNT, TWO_COUNTS, Message
 from rabbitsim.core.queue import Declaration, Queue
 from rabbitsim.core.settings import Settings
 from rabbitsim.core.store import Fifo
+from rabbitsim.core.tables import properties_size
 from rabbitsim.core.versions import HIGH_AND_NORMAL, STRICT_PRIORITIES
 from rabbitsim.core.wheel import Wheel
 
@@ -22,18 +26,8 @@ if TYPE_CHECKING:
 TOP_PRIORITY: Final = 31
 DEFAULT_PRIORITY: Final = 4
 RETURNED: Final = -1  # as a level: the line of returned messages
-DEAD_LETTER_RETRY_US: Final = 180_000_000
-DEAD_LETTER_PREFETCH: Final = 32
-
-
-@final
-class DeadLetterRetry(Timer):
-    def __init__(self, queue: QuorumQueue) -> None:
-        super().__init__()
-        self.queue = queue
-
-    def fire(self) -> None:
-        self.queue.retry_dead_letters()
+MOST_PREFETCH: Final = 2000  # what "no limit" means
+TICK_US: Final = 5_000_000  # how often the queue looks at its lease
 
 
 @final
@@ -49,43 +43,58 @@ class QuorumQueue(Queue):
         self._retrying: Wheel | None = None
         self._turn: i64 = 0  # of every three messages taken, the third may be a normal one
         self._may_expire = False
-        self._full = False
-        self._leaving: list[Consumer] = []  # cancelled, but counted while they hold messages
-        # At-least-once dead letters: those not yet tried, and those that no queue has taken.
-        self._dead = Fifo()
-        self._stuck: list[Message] = []
-        self._dead_bytes: i64 = 0
-        self._retry_timer: Timer | None = None
+        self._counts: u8 = TWO_COUNTS if node.rules.counts_failures else ONE_COUNT
+        self._gate = Gate(node.clock)
+        self._lingering: i64 = 0  # cancelled consumers and gets, which are counted while they hold messages
+        self._forwarder: Forwarder | None = None
+        self._started_us: i64 = node.clock.now_us
+        self._weighs_properties = self._needs_property_sizes()
+        self._other_bytes: i64 = 0  # of properties, and of messages that wait for a retry
 
-    def refuses(self, message: Message) -> bool:
-        if self._full:
-            self.turn_away(message)
-        return self._full
+    def is_full(self, message: Message, sender: Sender | None) -> bool:
+        return sender is not None and self._gate.stops(sender)
 
     def accept(self, message: Message) -> None:
         self.stamp(message)
+        message.order = self.clock.next_order()
         if message.expires_us != NEVER:
             self._may_expire = True
-        if not self.node.rules.counts_failures:
-            message.failures = 0
-        message.counts_returns = self.node.rules.counts_failures
+            if message.expires_us == message.enqueued_us:
+                message.expires_us += 1000  # so that a waiting consumer gets it
+        message.counts = self._counts
+        message.redelivered = message.failures > 0
         self.store.push(message, self._level(message))
-        self.count_in(message)
+        self._count_ready(message)
         self.run()
 
-    def get(self) -> Message | None:
+    def get(self, no_ack: bool) -> Message | None:
+        if self.succession is not None:
+            raise AmqpError(
+                RESOURCE_LOCKED,
+                f"cannot obtain access to locked {named('queue', self.name)}. basic.get operations "
+                "are not supported by quorum queues with single active consumer",
+            )
         self.renew_lease()
         self._expire_heads()
-        return None if self.tally.ready == 0 else self._fetch()
+        message = None if self.tally.ready == 0 else self._fetch()
+        if no_ack:
+            self._expire_heads()
+        return message
 
-    def take_back(self, messages: list[Message], failed: bool) -> None:
-        settings = self.settings
+    def reject(self, message: Message, failed: bool) -> None:
+        rules = self.node.rules
+        if failed if rules.counts_failures else rules.dead_letters_keep_failures:
+            message.failures += 1
+        self.dead_letter(message, REJECTED)
+
+    def take_back(self, messages: list[Message], failed: bool, closing: bool) -> None:
+        settings, rules = self.settings, self.node.rules
         for message in messages:
             message.redelivered = True
             message.returns += 1
-            if failed or not self.node.rules.counts_failures:
+            if failed if rules.counts_failures else closing and rules.dead_letters_keep_failures:
                 message.failures += 1
-            if i64(message.failures) > settings.delivery_limit:
+            if i64(message.failures if rules.counts_failures else message.returns) > settings.delivery_limit:
                 detail = "default" if settings.delivery_limit_is_default else "set"
                 stay_us = self.clock.now_us - message.enqueued_us
                 self.node.journal.report(
@@ -94,12 +103,13 @@ class QuorumQueue(Queue):
                 self.dead_letter(message, DELIVERY_LIMIT)
             elif settings.retry_type in ("all", "failed" if failed else "returned"):
                 self._retry_later(message)
-            elif settings.delivery_limit == NEVER and self.node.rules.unlimited_requeue_goes_last:
+            elif settings.requeues_last and not closing:
+                message.order = self.clock.next_order()
                 self.store.push(message, 0)
-                self.count_in(message)
+                self._count_ready(message)
             else:
                 self._returned.push(message)
-                self.count_in(message)
+                self._count_ready(message)
 
     def run(self) -> None:
         while (
@@ -114,65 +124,120 @@ class QuorumQueue(Queue):
             self.hand_over(consumer, self._fetch())
             if consumer.has_room():
                 self.line.join(consumer)
-        if self._dead.count > 0:
-            self._forward_dead_letters()
-        if self.settings.limited or self._full:
+        if self.settings.limited:
             self._enforce_limits()
-        if len(self._leaving) > 0:
-            self._leaving = [consumer for consumer in self._leaving if consumer.unacked > 0]
-            if not self._leaving:
-                self.renew_lease()
         self.finish_step()
+        if self._forwarder is not None and self.running and self._forwarder.forward():
+            self.run()
 
     def resume(self) -> None:
         retrying = self._retrying
         if retrying is not None:
             while retrying.first_us <= self.clock.now_us:
                 message = retrying.take()
-                self.end_delay(message)
+                self._end_retry_delay(message)
                 self._returned.push(message)
-                self.count_in(message)
+                self._count_ready(message)
             if retrying.count > 0:
                 self.wake_by(retrying.first_us)
         self.run()
 
+    def purge(self) -> list[Message]:
+        return self.drain() if self.node.rules.purge_takes_dead_letters else self._drain_live()
+
     def drain(self) -> list[Message]:
+        return self._drain_live() + ([] if self._forwarder is None else self._forwarder.drain())
+
+    def _drain_live(self) -> list[Message]:
         messages = self._returned.drain() + self.store.drain()
         for message in messages:
             self.count_out(message)
-        if self._retrying is not None:
-            for _, message in self._retrying.contents():
-                self.end_delay(message)
-                messages.append(message)
-            self._retrying = None
-        messages += self._stuck + self._dead.drain()
-        self._stuck = []
-        self._dead_bytes = 0
+        for message in self._awaiting_retry():
+            self.end_delay(message)
+            messages.append(message)
+        self._retrying = None
+        self._other_bytes = 0
         return messages
 
     def peek(self) -> list[Message]:
         return self._returned.contents() + self.store.contents()
 
     def held(self) -> list[Message]:
-        retrying = [] if self._retrying is None else [message for _, message in self._retrying.contents()]
-        return super().held() + retrying + self._stuck + self._dead.contents()
+        dead = [] if self._forwarder is None else self._forwarder.contents()
+        return super().held() + self._awaiting_retry() + dead
 
-    def consumer_count(self) -> int:
-        return len(self.consumers) + len(self._leaving)
-
-    def unsubscribe(self, consumer: Consumer) -> None:
-        if consumer.unacked > 0:
-            self._leaving.append(consumer)
-        super().unsubscribe(consumer)
+    def keep_dead_letter(self, message: Message) -> None:
+        if self._forwarder is None:
+            self._forwarder = Forwarder(self)
+        self._forwarder.add(message)
 
     def stop(self) -> None:
         super().stop()
-        if self._retry_timer is not None:
-            self.clock.disarm(self._retry_timer)
+        if self._forwarder is not None:
+            self.clock.disarm(self._forwarder)
 
     def start(self) -> None:
+        self._started_us = self.clock.now_us
+        if self._forwarder is not None:
+            self._forwarder.start()
         super().start()
-        self.retry_dead_letters()
+
+    def configure(self, settings: Settings) -> None:
+        super().configure(settings)
+        rules, forwarder = self.node.rules, self._forwarder
+        if forwarder is not None and not settings.at_least_once:
+            self._forwarder = None
+            for message in forwarder.drain():
+                self.node.dead_letters.abandon(message)
+        elif forwarder is not None and self.running:
+            forwarder.retry()
+        if self._weighs_properties != self._needs_property_sizes():
+            self._weighs_properties = not self._weighs_properties
+            self._other_bytes = 0
+            for message in self.peek() + self._awaiting_retry():
+                self._other_bytes += self.size_of(message)
+            self._other_bytes -= self.ready_bytes
+            if self._forwarder is not None:
+                self._forwarder.weigh()
+        if not settings.limited:
+            self._gate.ease(rules.lifting_a_limit_admits_publishers, True)
+        if rules.policy_renews_quorum_lease:
+            self.renew_lease()
+        else:
+            self.watch_lease()
+        self.resume()
+
+    # Consumers
+
+    def consumer_count(self) -> int:
+        if self.succession is None:
+            return len(self.consumers) + self._lingering
+        return int(self.succession.holder is not None) + self._lingering
+
+    def subscribe(self, consumer: Consumer) -> None:
+        if consumer.prefetch == NEVER:
+            consumer.prefetch = MOST_PREFETCH
+        super().subscribe(consumer)
+
+    def unsubscribe(self, consumer: Consumer) -> None:
+        if consumer.unacked > 0:
+            self.linger(consumer)
+        super().unsubscribe(consumer)
+
+    def linger(self, consumer: Consumer) -> None:
+        self._lingering += 1
+        self.watch_lease()
+
+    def cleared(self, consumer: Consumer) -> None:
+        if consumer.subscribed:
+            self.elect()
+        else:
+            self._lingering -= 1
+            self.renew_lease()
+
+    def lease_end_us(self) -> i64:
+        end_us = max(super().lease_end_us(), self.clock.now_us + 1)
+        return end_us + (self._started_us - end_us) % TICK_US
 
     # Order
 
@@ -202,7 +267,14 @@ class QuorumQueue(Queue):
             message = self.store.pop(level)
             self._turn = 0 if self._turn == 2 else self._turn + 1
         self.count_out(message)
+        if self._weighs_properties:
+            self._other_bytes -= properties_size(message.envelope.properties)
         return message
+
+    def _count_ready(self, message: Message) -> None:
+        self.count_in(message)
+        if self._weighs_properties:
+            self._other_bytes += properties_size(message.envelope.properties)
 
     def _fetch(self) -> Message:
         message = self._pop(self._next_level())
@@ -236,61 +308,57 @@ class QuorumQueue(Queue):
             self._retrying = Wheel()
         self._retrying.add(message, now_us, now_us + delay_us, self.clock.next_order())
         self.begin_delay(message)
+        self._other_bytes += self.size_of(message)
         if message.traced:
             self.node.journal.hop(message, "delayed", self.name, str(delay_us // 1000))
         if self.running:
             self.wake_by(now_us + delay_us)
 
+    def _end_retry_delay(self, message: Message) -> None:
+        self.end_delay(message)
+        self._other_bytes -= self.size_of(message)
+
+    def _awaiting_retry(self) -> list[Message]:
+        return [] if self._retrying is None else [message for _, message in self._retrying.contents()]
+
     # Limits
 
+    def _needs_property_sizes(self) -> bool:
+        return self.node.rules.quorum_counts_properties and self.settings.max_bytes != NEVER
+
+    def size_of(self, message: Message) -> i64:
+        extra: i64 = properties_size(message.envelope.properties) if self._weighs_properties else 0
+        return i64(message.size) + extra
+
     def _exceeds(self, percent: i64) -> bool:
-        length = self.tally.ready + self._dead.count + len(self._stuck)
-        size = self.ready_bytes + self._dead_bytes
-        return length > _share(self.settings.max_length, percent) or size > _share(
-            self.settings.max_bytes, percent
-        )
+        length, size = self.tally.ready, self.ready_bytes + self._other_bytes
+        if self._retrying is not None:
+            length += self._retrying.count
+        if self._forwarder is not None:
+            length += self._forwarder.count
+            size += self._forwarder.size
+        settings = self.settings
+        return length > _share(settings.max_length, percent) or size > _share(settings.max_bytes, percent)
 
     def _enforce_limits(self) -> None:
-        if self.settings.drops_head:
-            self._full = False
-            while self.tally.ready > 0 and self._exceeds(100):
-                self.overflow(self._pop(self._next_level()))
-            self._expire_heads()
-        else:
-            # Publishers are told only once the limit is passed, and let in again well below it.
-            self._full = self._exceeds(80 if self._full else 100)
+        drops_head = self.settings.drops_head
+        if self._exceeds(100):
+            if not drops_head:
+                self._gate.shut()
+                return
+            self._drop_excess()
+        if self._gate.stopped_until >= 0:
+            self._gate.ease(not self._exceeds(80), not drops_head)
 
-    # At-least-once dead-lettering
-
-    def keep_dead_letter(self, message: Message) -> None:
-        self._dead.push(message)
-        self._dead_bytes += i64(message.size)
-
-    def _forward_dead_letters(self) -> None:
-        dead_letters = self.node.dead_letters
-        while self._dead.count > 0 and len(self._stuck) < DEAD_LETTER_PREFETCH:
-            message = self._dead.pop()
-            route = dead_letters.route(message)
-            if route.leads_nowhere():
-                dead_letters.report(message, route)
-                self._stuck.append(message)
-                self.node.topology.stuck_queues[self.name] = self
-            else:
-                self._dead_bytes -= i64(message.size)
-                dead_letters.outbox.push(message)
-
-    def schedule_retry(self) -> None:
-        """The topology has changed, so the next periodic retry may succeed. The futile ones are skipped."""
-        if self._retry_timer is None:
-            self._retry_timer = DeadLetterRetry(self)
-        if self._retry_timer.slot < 0 and self.running:
-            self.clock.arm(self._retry_timer, self.clock.now_us + DEAD_LETTER_RETRY_US)
-
-    def retry_dead_letters(self) -> None:
-        for message in self._stuck + self._dead.drain():
-            self._dead.push(message)
-        self._stuck = []
-        self.run()
+    def _drop_excess(self) -> None:
+        dropped: list[Message] = []
+        while self.tally.ready > 0 and self._exceeds(100):
+            dropped.append(self._pop(self._next_level()))
+        if self.node.rules.quorum_drops_newest_first:
+            dropped.reverse()
+        for message in dropped:
+            self.overflow(message)
+        self._expire_heads()
 
 
 def _share(limit: i64, percent: i64) -> i64:

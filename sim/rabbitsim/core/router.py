@@ -10,8 +10,10 @@ from mypy_extensions import i64
 from rabbitsim.core.envelope import Envelope
 from rabbitsim.core.errors import INTERNAL_ERROR, AmqpError
 from rabbitsim.core.exchange import Exchange
+from rabbitsim.core.gate import Sender
 from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY, Message
 from rabbitsim.core.queue import Queue
+from rabbitsim.core.replies import REPLY_ADDRESS
 
 if TYPE_CHECKING:
     from rabbitsim.core.node import Node
@@ -27,6 +29,14 @@ class Route:
         self.delays = vec[Exchange]()  # delayed exchanges that hold the message
         self.passed: Exchange | None = None  # a delayed exchange that let it through at once
         self.cycles: list[str] | None = None  # queues that a dead letter may not enter again
+        self.reaches_queue = False  # so that a mandatory message is not returned
+
+    def to(self, queues: list[Queue]) -> Route:
+        """The part of this route that leads to these queues."""
+        part = Route(self.start)
+        part.queues = vec[Queue](queues)
+        part.reaches_queue = self.reaches_queue
+        return part
 
     def leads_nowhere(self) -> bool:
         return len(self.queues) == 0 and len(self.delays) == 0
@@ -99,14 +109,23 @@ class Router:
         for name in names:
             queue = self.node.queues.get(name)
             if queue is None:
-                continue
-            if envelope.just_died and envelope.would_cycle(name):
+                self._reach_reply_address(route, name, envelope)
+            elif envelope.just_died and envelope.would_cycle(name):
                 route.cycles = [*(route.cycles or []), name]
             else:
                 route.queues = append(route.queues, queue)
+                route.reaches_queue = True
         return route
 
-    def send(self, message: Message, route: Route) -> bool:
+    def _reach_reply_address(self, route: Route, name: str, envelope: Envelope) -> None:
+        queued = self.node.rules.replies_are_queued
+        if REPLY_ADDRESS.fullmatch(name) is not None and (queued or not envelope.has_died):
+            route.reaches_queue = route.reaches_queue or queued
+            queue = self.node.topology.reply_queues.get(name)
+            if queue is not None:
+                route.queues = append(route.queues, queue)
+
+    def send(self, message: Message, route: Route, sender: Sender | None) -> bool:
         """Hand a copy to each place on a route that leads somewhere. False if a full queue refused one."""
         node = self.node
         delays: i64 = len(route.delays)
@@ -124,7 +143,7 @@ class Router:
         accepted = True
         for index in range(queues):
             if not route.queues[index].receive(
-                message if index == queues - 1 else message.branch(node.ledger.new_row())
+                message if index == queues - 1 else message.branch(node.ledger.new_row()), sender
             ):
                 accepted = False
         return accepted

@@ -8,10 +8,21 @@ from typing import Final
 
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.fields import (
+    Byte,
+    Float32,
+    Long,
+    Short,
+    Timestamp,
+    UnsignedByte,
+    UnsignedInt,
+    UnsignedShort,
+)
 
 LONGEST_TTL_MS: Final = 315_360_000_000
 _TYPE_NAMES: Final[list[tuple[type, str]]] = [
     (bool, "bool"),
+    (Timestamp, "timestamp"),
     (int, "long"),
     (str, "longstr"),
     (bytes, "binary"),
@@ -21,6 +32,20 @@ _TYPE_NAMES: Final[list[tuple[type, str]]] = [
     (list, "array"),
     (dict, "table"),
 ]
+_FIXED_SIZES: Final[dict[type, int]] = {
+    bool: 1,
+    Byte: 1,
+    UnsignedByte: 1,
+    Short: 2,
+    UnsignedShort: 2,
+    UnsignedInt: 4,
+    Float32: 4,
+    Decimal: 5,
+    Long: 8,
+    Timestamp: 8,
+    float: 8,
+    datetime: 8,
+}
 
 
 def type_name(value: object) -> str:
@@ -31,8 +56,39 @@ def type_name(value: object) -> str:
 
 
 def same_value(one: object, other: object) -> bool:
-    """Equality that does not take True for 1."""
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+    """Equality that takes neither True nor 1.0 for 1. Text equals its bytes, as on the wire."""
+    if isinstance(one, str) and isinstance(other, bytes):
+        return one.encode(errors="surrogateescape") == other
+    if isinstance(one, bytes) and isinstance(other, str):
+        return same_value(other, one)
+    return one == other and type_name(one) == type_name(other)
+
+
+def properties_size(properties: Table) -> int:
+    """How many bytes the properties take in a content header."""
+    size = 2
+    for name, value in properties.items():
+        if name == "headers":
+            size += _field_size(value)
+        elif isinstance(value, str | bytes):
+            size += _field_size(value) - 3
+        else:
+            size += 8 if name == "timestamp" else 1
+    return size
+
+
+def _field_size(value: object) -> int:
+    if isinstance(value, dict):
+        return 4 + sum(_field_size(name) - 2 + _field_size(inner) for name, inner in value.items())
+    if isinstance(value, list):
+        return 4 + sum(1 + _field_size(inner) for inner in value)
+    if isinstance(value, str):
+        return 4 + len(value.encode(errors="surrogateescape"))
+    if isinstance(value, bytes):
+        return 4 + len(value)
+    if type(value) is int:
+        return 4 if value.bit_length() < 32 else 8
+    return _FIXED_SIZES.get(type(value), 0)
 
 
 def integer_fault(value: object, least: int, most: int) -> str | None:
@@ -54,11 +110,11 @@ def require_same_flag(name: str, received: object, current: object, subject: str
 
 def require_same_argument(name: str, received: Table, current: Table, subject: str) -> None:
     new, old = received.get(name), current.get(name)
-    if same_value(new, old):
-        return
-    if type_name(new) == type_name(old):
-        require_same_flag(name, new, old, subject)
-    raise _inequivalent(name, subject, _described(new), _described(old))
+    if name not in received or name not in current:
+        if name in received or name in current:
+            raise _inequivalent(name, subject, _described(received, name), _described(current, name))
+    elif not same_value(new, old):
+        raise _inequivalent(name, subject, f"'{_spelled(new)}'", f"'{_spelled(old)}'")
 
 
 def _inequivalent(name: str, subject: str, received: str, current: str) -> AmqpError:
@@ -70,5 +126,7 @@ def _spelled(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _described(value: object) -> str:
-    return "none" if value is None else f"the value '{_spelled(value)}' of type '{type_name(value)}'"
+def _described(table: Table, name: str) -> str:
+    if name not in table:
+        return "none"
+    return f"the value '{_spelled(table[name])}' of type '{type_name(table[name])}'"

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
-from rabbitsim.core.arguments import QUORUM, lower_of
+from rabbitsim.core.arguments import lower_of
 from rabbitsim.core.clock import NEVER, Timer
+from rabbitsim.core.consumers import Consumer
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.options import QUORUM
 
 if TYPE_CHECKING:
     from rabbitsim.core.channel import Channel
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from rabbitsim.core.queue import Queue
 
 TICK_US: Final = 60_000_000  # a channel looks at its oldest delivery once a minute
+DOZE_US: Final = 1_000_000  # with none for this long it sleeps, and counts its minutes from when it wakes
 
 
 @final
@@ -38,9 +41,20 @@ class Watchdog(Timer):
 
     def watch(self, channel: Channel, deadline_us: i64) -> None:
         if not self.node.rules.queues_time_consumers_out:
-            deadline_us += TICK_US - (deadline_us - channel.opened_us) % TICK_US
+            deadline_us = max(deadline_us, channel.woke_us + 1)
+            deadline_us += (channel.woke_us - deadline_us) % TICK_US
         if deadline_us < self.due_us:
             self.node.clock.arm(self, deadline_us)
+
+    def follow_policies(self) -> None:
+        """A channel looks the timeout up at each check, while a queue keeps the one that a consumer came with."""
+        if self.node.rules.queues_time_consumers_out:
+            return
+        for channel in self.node.channels():
+            for consumer in [*channel.consumers.values(), *channel.unacked.consumers(NEVER)]:
+                consumer.timeout_us = self.timeout_us(consumer.queue, {})
+            if channel.unacked.count > 0:
+                self.watch(channel, self.node.clock.now_us + 1)
 
     def lapse(self) -> bool:
         for channel in self.node.channels():
@@ -57,34 +71,37 @@ class Watchdog(Timer):
             else:
                 self._close_if_overdue(channel)
 
+    def _deadline_us(self, channel: Channel, tag: i64) -> i64:
+        consumer, message = channel.unacked.consumer(tag), channel.unacked.message(tag)
+        assert consumer is not None
+        if message is None:
+            return min(consumer.orphaned_us + self.default_us, NEVER)
+        return min(message.delivered_us + consumer.timeout_us, NEVER)
+
     def _close_if_overdue(self, channel: Channel) -> None:
         now_us = self.node.clock.now_us
-        tag = channel.unacked.oldest_tag
-        consumer = channel.unacked.consumer(tag)
-        oldest = None if consumer is None else channel.unacked.message(tag)
-        if consumer is None or oldest is None or consumer.timeout_us == NEVER:
+        oldest = channel.unacked.consumer(channel.unacked.oldest_tag)
+        if oldest is None:
             return
-        deadline_us = oldest.delivered_us + consumer.timeout_us
-        if deadline_us >= now_us or (now_us - channel.opened_us) % TICK_US != 0:
-            self.watch(channel, max(deadline_us, now_us))
+        is_tick = now_us > channel.woke_us and (now_us - channel.woke_us) % TICK_US == 0
+        if is_tick and self._deadline_us(channel, channel.unacked.oldest_tag) <= now_us:
+            for message in channel.unacked.messages_of(None):
+                held_us = now_us - message.delivered_us
+                self.node.journal.report(
+                    "consumer-timeout", oldest.queue.name, message, "", held_us, oldest.timeout_us
+                )
+            _time_out(channel, oldest.timeout_us)
             return
-        for message in channel.unacked.messages_of(None):
-            held_us = now_us - message.delivered_us
-            self.node.journal.report(
-                "consumer-timeout", consumer.queue.name, message, "", held_us, consumer.timeout_us
-            )
-        channel.fail(
-            AmqpError(
-                PRECONDITION_FAILED,
-                f"delivery acknowledgement on channel {channel.number} timed out. Timeout value used: "
-                f"{consumer.timeout_us // 1000} ms. This timeout value can be configured, "
-                "see consumers doc guide to learn more",
-            )
-        )
+        earliest_us: i64 = NEVER
+        for tag in channel.unacked.tags(NEVER):
+            earliest_us = min(earliest_us, self._deadline_us(channel, tag))
+        if earliest_us != NEVER:
+            self.watch(channel, max(earliest_us, now_us + 1))
 
     def _take_back_overdue(self, channel: Channel) -> None:
         now_us = self.node.clock.now_us
         queues: dict[str, Queue] = {}
+        uncancellable: Consumer | None = None  # a get, or one that its client has cancelled
         for tag in channel.unacked.tags_of(None):
             consumer, message = channel.unacked.consumer(tag), channel.unacked.message(tag)
             if consumer is None or message is None or consumer.timeout_us == NEVER:
@@ -99,8 +116,23 @@ class Watchdog(Timer):
             )
             if consumer.subscribed:
                 channel.cancel_unasked(consumer)
+            elif not consumer.timed_out:
+                uncancellable = consumer
+            consumer.timed_out = True
             channel.unacked.withdraw(tag)
             queue.tally.unacked -= 1
-            queue.take_back([message], False)
+            queue.take_back([message], False, False)
+        if uncancellable is not None:
+            _time_out(channel, uncancellable.timeout_us)
         for queue in queues.values():
             queue.run()
+
+
+def _time_out(channel: Channel, timeout_us: i64) -> None:
+    channel.fail(
+        AmqpError(
+            PRECONDITION_FAILED,
+            f"delivery acknowledgement on channel {channel.number} timed out. Timeout value used: "
+            f"{timeout_us // 1000} ms. This timeout value can be configured, see consumers doc guide to learn more",
+        )
+    )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
-from rabbitsim.core.arguments import CLASSIC, QUORUM, check_arguments, checked_queue_type, compared_arguments
+from rabbitsim.core.arguments import checked_queue_type, compared_arguments
 from rabbitsim.core.classic import ClassicQueue
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import (
@@ -21,12 +21,15 @@ from rabbitsim.core.errors import (
     named,
 )
 from rabbitsim.core.exchange import DELAYED, Binding, Exchange, check_delayed_type, check_type
+from rabbitsim.core.forwarder import Forwarder
 from rabbitsim.core.ledger import DELETED
-from rabbitsim.core.policies import EXCHANGE, Policy, policy_for
+from rabbitsim.core.options import CLASSIC, QUORUM, STREAM
+from rabbitsim.core.policies import EXCHANGE, Policy, merged, policy_for
 from rabbitsim.core.queue import Declaration, Queue
 from rabbitsim.core.quorum import QuorumQueue
 from rabbitsim.core.settings import Settings
 from rabbitsim.core.tables import require_same_argument, require_same_flag, type_name
+from rabbitsim.core.versions import Rules
 
 if TYPE_CHECKING:
     from rabbitsim.core.connection import Connection
@@ -41,7 +44,6 @@ BUILT_IN: Final = {
     "amq.topic": "topic",
     "amq.rabbitmq.trace": "topic",
 }
-NO_POLICY: Final[Table] = {}
 
 
 @final
@@ -51,9 +53,12 @@ class Topology:
         self.exchanges = exchanges
         self.queues = queues
         self.policies: dict[str, Policy] = {}
-        self.stuck_queues: dict[str, QuorumQueue] = {}  # with dead letters that wait for a route
+        self.operator_policies: dict[str, Policy] = {}
+        self.default_queue_type = CLASSIC
+        self.stuck_forwarders: dict[str, Forwarder] = {}  # by queue; their dead letters wait for a route
+        self.reply_queues: dict[str, Queue] = {}  # by address
         self._inbound: dict[str, dict[object, Binding]] = {}  # by destination exchange
-        self._applied: dict[str, Table] = {}  # each queue's policy, if it has one
+        self._applied: dict[str, object] = {}  # the identity of each queue's policies
         self._generated: i64 = 0
         for name, type in BUILT_IN.items():
             exchanges[name] = Exchange(name, type, True, False, name == "amq.rabbitmq.trace", {})
@@ -66,10 +71,10 @@ class Topology:
 
     def _changed(self) -> None:
         self.node.router.forget()
-        if self.stuck_queues:
-            for queue in self.stuck_queues.values():
-                queue.schedule_retry()
-            self.stuck_queues.clear()
+        if self.stuck_forwarders:
+            for forwarder in self.stuck_forwarders.values():
+                forwarder.schedule_retry()
+            self.stuck_forwarders.clear()
 
     # Exchanges
 
@@ -117,7 +122,7 @@ class Topology:
 
     def bind(self, binding: Binding) -> None:
         source = self.exchange(binding.source)
-        source.check_binding(binding.arguments)
+        source.check_binding(binding, self.node.rules)
         if binding.identity not in source.bindings:
             source.bind(binding)
             self._bindings_to(binding)[binding.identity] = binding
@@ -158,28 +163,30 @@ class Topology:
         connection: Connection,
     ) -> Queue:
         server_named = name == ""
+        rules = self.node.rules
+        durable = durable and not exclusive
+        if self.default_queue_type != CLASSIC and durable and not auto_delete:
+            arguments = {"x-queue-type": self.default_queue_type, **arguments}
         if server_named:
+            _check_server_named(arguments.get("x-queue-type", CLASSIC))
             name = self.generate_name("amq.gen-")
         else:
             _refuse_reserved("queue", name)
-        durable = durable and not exclusive
         if name in self.queues:
             queue = self.queue(name, connection)
-            _require_same(queue.declared, durable, exclusive, auto_delete, arguments)
+            _require_same(queue.declared, durable, exclusive, auto_delete, arguments, rules)
             return queue
-        rules = self.node.rules
-        check_arguments(name, arguments)
+        type = checked_queue_type(name, arguments, rules)
         if not durable and not exclusive and not rules.allows_transient_shared_queues:
             raise AmqpError(
                 INTERNAL_ERROR,
                 f"Feature `transient_nonexcl_queues` is deprecated: on RabbitMQ {rules.version} "
                 f"{named('queue', name)} must be durable or exclusive",
             )
-        type = checked_queue_type(name, arguments, rules)
         declared = Declaration(name, type, durable, connection if exclusive else None, auto_delete, arguments)
         if type == QUORUM:
-            _check_quorum(declared, server_named)
-        settings = self._settings(declared, self._policy(name, type))
+            _check_quorum(declared)
+        settings = self._settings(declared)
         node = self.node
         queue = (
             QuorumQueue(node, declared, settings)
@@ -221,22 +228,27 @@ class Topology:
             self._apply_exchange_policy(exchange)
         self._changed()
         for queue in list(self.queues.values()):
-            policy = self._policy(queue.name, queue.declared.type)
-            if policy != self._applied.get(queue.name, NO_POLICY):
-                queue.configure(self._settings(queue.declared, policy))
+            before = self._applied.get(queue.name)
+            settings = self._settings(queue.declared)
+            if self._applied.get(queue.name) != before:
+                queue.configure(settings)
+        self.node.watchdog.follow_policies()
 
-    def _policy(self, name: str, kind: str) -> Table:
-        policy = policy_for(self.policies, name, kind)
-        return NO_POLICY if policy is None else policy.definition
-
-    def _settings(self, declared: Declaration, policy: Table) -> Settings:
-        if policy or declared.name in self._applied:
-            self._applied[declared.name] = policy
-        return Settings(declared.type, declared.arguments, policy, self.node.rules)
+    def _settings(self, declared: Declaration) -> Settings:
+        policy = policy_for(self.policies, declared.name, declared.type)
+        operator = policy_for(self.operator_policies, declared.name, declared.type)
+        if policy is None and operator is None:
+            self._applied.pop(declared.name, None)
+        else:
+            self._applied[declared.name] = [
+                None if each is None else each.identity for each in (policy, operator)
+            ]
+        return Settings(declared.type, declared.arguments, merged(policy, operator), self.node.rules)
 
     def _apply_exchange_policy(self, exchange: Exchange) -> None:
         if exchange.name != "":
-            by_policy = self._policy(exchange.name, EXCHANGE).get("alternate-exchange")
+            policy = policy_for(self.policies, exchange.name, EXCHANGE)
+            by_policy = None if policy is None else policy.definition.get("alternate-exchange")
             exchange.alternate = exchange.arguments.get("alternate-exchange", by_policy)
 
 
@@ -259,7 +271,7 @@ def _locked(name: str) -> AmqpError:
 
 
 def _require_same(
-    declared: Declaration, durable: bool, exclusive: bool, auto_delete: bool, arguments: Table
+    declared: Declaration, durable: bool, exclusive: bool, auto_delete: bool, arguments: Table, rules: Rules
 ) -> None:
     if exclusive != (declared.owner is not None):
         raise _locked(declared.name)
@@ -276,15 +288,19 @@ def _require_same(
         {"x-queue-type": CLASSIC, **arguments},
         {"x-queue-type": CLASSIC, **declared.arguments},
     )
-    for name in compared_arguments(received, current):
+    for name in compared_arguments(declared.type, received, current, rules):
         require_same_argument(name, received, current, subject)
 
 
-def _check_quorum(declared: Declaration, server_named: bool) -> None:
-    if server_named:
-        raise AmqpError(
-            PRECONDITION_FAILED, "Cannot declare a server-named queue for type rabbit_quorum_queue"
-        )
+def _check_server_named(queue_type: object) -> None:
+    if queue_type in (QUORUM, STREAM):
+        reason = f"Cannot declare a server-named queue for type rabbit_{queue_type}_queue"
+        raise AmqpError(PRECONDITION_FAILED, reason)
+    if queue_type not in (CLASSIC, CLASSIC.encode()):  # the broker looks the type up before it checks it
+        raise AmqpError(INTERNAL_ERROR, f"unsupported queue type {queue_type!r}")
+
+
+def _check_quorum(declared: Declaration) -> None:
     for refused, property in (
         (declared.auto_delete, "auto-delete"),
         (declared.owner is not None, "exclusive-owner"),

@@ -68,6 +68,10 @@ class Unacked:
         last = min(up_to, self.next_tag - 1)
         return [tag for tag in range(self.oldest_tag, last + 1) if self.consumer(tag) is not None]
 
+    def consumers(self, up_to: i64) -> list[Consumer]:
+        """One entry for each of `tags`."""
+        return [consumer for tag in self.tags(up_to) if (consumer := self.consumer(tag)) is not None]
+
     def tags_of(self, queue: Queue | None) -> list[int]:
         """The tags that have a message, from one queue or from any."""
         found: list[int] = []

@@ -1,0 +1,74 @@
+"""What a transactional channel holds back until the commit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, final
+
+from mypy_extensions import i64
+
+from rabbitsim.core.envelope import Envelope
+from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY
+from rabbitsim.core.publishing import delay_ms, new_message
+from rabbitsim.core.queue import Queue
+from rabbitsim.core.replies import ReplyQueue
+from rabbitsim.core.router import Route
+
+if TYPE_CHECKING:
+    from rabbitsim.core.channel import Channel
+
+
+@final
+class Transaction:
+    def __init__(self) -> None:
+        self.verdicts: dict[int, int] = {}  # by delivery tag
+        self._publishes: list[tuple[Envelope, Route, bool, bool]] = []
+
+    def publish(self, channel: Channel, envelope: Envelope, mandatory: bool) -> None:
+        """Routing does not wait for the commit, and the delay plugin stores a message while routing it."""
+        node = channel.node
+        delay = delay_ms(envelope.properties)
+        route = node.router.explore(
+            envelope, None, 0 < delay <= LONGEST_DELAY_MS or delay == UNREADABLE_DELAY
+        )
+        now: list[Queue] = []
+        later: list[Queue] = []
+        for queue in route.queues:
+            (now if isinstance(queue, ReplyQueue) and not node.rules.replies_are_queued else later).append(
+                queue
+            )
+        at_once = route.to(now)
+        at_once.delays = route.delays
+        sent = not at_once.leads_nowhere()
+        if sent:
+            node.router.send(new_message(envelope, channel.connection), at_once, None)
+        self._publishes.append((envelope, route.to(later), mandatory, sent))
+
+    def commit(self, channel: Channel) -> None:
+        channel.node.dead_letters.hold()
+        channel.sender.batch = {}
+        accepted = [self._send(channel, *publish) for publish in self._publishes]
+        channel.sender.batch = None
+        tags: list[int] = []
+        last: i64 = -1
+        for tag, verdict in [*self.verdicts.items(), (0, -1)]:
+            if verdict != last and tags:
+                channel.settle_all(sorted(tags), last)
+                tags = []
+            tags.append(tag)
+            last = verdict
+        channel.node.dead_letters.release()
+        if not all(accepted):
+            raise AmqpError(PRECONDITION_FAILED, "partial tx completion")
+
+    def _send(self, channel: Channel, envelope: Envelope, route: Route, mandatory: bool, sent: bool) -> bool:
+        if mandatory and not route.reaches_queue:
+            channel.client.on_return(envelope)
+        route = route.to([queue for queue in route.queues if queue.running and not _is_gone(queue)])
+        if sent and route.leads_nowhere():
+            return True
+        return channel.send_along(new_message(envelope, channel.connection), route)
+
+
+def _is_gone(queue: Queue) -> bool:
+    return isinstance(queue, ReplyQueue) and not queue.consumers
