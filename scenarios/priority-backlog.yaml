@@ -14,4 +14,4 @@ consumers:
   worker: {queue: work, start: 10s, service: 1s}
 expect:
   - outcomes.acked == 10
-  - by_priority.5.lateness.max < by_priority.1.lateness.min
+  - priorities.5.lateness.max < priorities.1.lateness.min

@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 from pydantic import (
     AfterValidator,
     Field,
-    GetJsonSchemaHandler,
     PlainSerializer,
     PlainValidator,
     WithJsonSchema,
@@ -21,6 +20,8 @@ from pydantic import (
 
 from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.scenario.scalars import (
+    MOST_MESSAGES,
+    WHOLE,
     Count,
     Micros,
     Name,
@@ -42,7 +43,6 @@ from rabbitsim.scenario.values import (
     Moments,
     Names,
     Priorities,
-    Shorthand,
     Sizes,
     Value,
 )
@@ -108,17 +108,15 @@ class DelayWith(Section):
     def _as_written(self) -> Any:
         return {self.name: self.parameters} if self.parameters else self.name
 
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        return {"type": ["string", "object"], "maxProperties": 1, "description": cls.__doc__}
 
-
-class Arrivals(Shorthand):
+class Arrivals(Section):
     """When a publisher sends. The word `burst` alone means everything at once."""
 
     poisson: PerSecond | None = Field(None, description="At random, at this mean rate.")
     every_us: Micros | None = Field(None, alias="every", description="At this interval, from the start.")
-    burst: Annotated[Messages, Field(ge=1)] | None = Field(None, description="This many at each instant.")
+    burst: Annotated[int, Field(ge=1, le=MOST_MESSAGES), WHOLE] | None = Field(
+        None, description="This many at each instant."
+    )
     daily: dict[TimeOfDay, PerSecond] | None = Field(
         None, description="At random, at a rate that holds from each time of day until the next."
     )
@@ -227,8 +225,10 @@ class Consumer(Section):
     """A group of identical workers on one queue."""
 
     queue: Name
-    count: Annotated[Count, Field(le=MOST_CONSUMERS)] = 1
-    prefetch: Annotated[Count, Field(le=65535)] = Field(0, description="For each worker; 0 is no limit.")
+    count: Annotated[int, Field(ge=0, le=MOST_CONSUMERS), WHOLE] = 1
+    prefetch: Annotated[int, Field(ge=0, le=65535), WHOLE] = Field(
+        0, description="For each worker; 0 is no limit."
+    )
     service: Durations = Field(default_factory=lambda: Durations.model_construct(constant=0))
     start_us: Micros = Field(0, alias="start")
     priority: Whole | None = Field(None, description="The consumer's `x-priority`.")

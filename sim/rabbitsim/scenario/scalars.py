@@ -128,10 +128,11 @@ def one_of(*choices: str) -> BeforeValidator:
 
 
 def _written(write: Callable[[Any], str], example: str) -> tuple[PlainSerializer, WithJsonSchema]:
-    schema = {"anyOf": [{"type": "string"}, {"const": 0}], "examples": [example]}
+    schema = {"type": ["string", "integer"], "minimum": 0, "maximum": 0, "examples": [example]}
     return PlainSerializer(write), WithJsonSchema(schema)
 
 
+WHOLE = BeforeValidator(_whole)
 _LOOSE_TEXT = WithJsonSchema({"type": ["string", "number"]})
 _DURATION = _written(_duration_text, "1h30min")
 _TIME_OF_DAY = _written(_time_of_day_text, "07:00")
@@ -139,8 +140,8 @@ _RATE = _written(lambda per_second: f"{per_second!r}/s", "500/s")
 
 Text = Annotated[str, BeforeValidator(text), _LOOSE_TEXT]
 Name = Annotated[str, BeforeValidator(short_text), _LOOSE_TEXT]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Whole = Annotated[int, WHOLE]
+Count = Annotated[int, Field(ge=0), WHOLE]
 Weight = Annotated[
     float, Field(ge=0), BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})
 ]

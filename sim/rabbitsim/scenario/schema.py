@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.scenario.model import Scenario
 
 
@@ -12,10 +13,21 @@ class _ForEditors(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def nullable_schema(self, schema: Any) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().default_schema(schema)
+        return {key: value for key, value in described.items() if value is not None}
+
     def model_schema(self, schema: Any) -> dict[str, Any]:
-        described = super().model_schema(schema)
-        # A queue with all its defaults may be a bare name.
-        if described.get("type") == "object" and "required" not in described:
+        described, section = super().model_schema(schema), schema["cls"]
+        if section is DelayWith:
+            return {"type": ["string", "object"], "maxProperties": 1, "description": section.__doc__}
+        if section.shorthand or "expand" in vars(section):
+            described["type"] = ["object", "string", "number", "boolean"]
+        elif "required" not in described:
+            # A queue with all its defaults may be a bare name.
             described["type"] = ["object", "null"]
         return described
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.files.yaml import scalar
@@ -27,17 +27,6 @@ def _column(value: Any) -> str | int:
 ColumnName = Annotated[str | int, BeforeValidator(_column)]
 
 
-class Shorthand(Section):
-    """A section whose JSON Schema also allows the value that may stand for it."""
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        schema = handler.resolve_ref_schema(handler(core_schema))
-        if "properties" in schema:
-            schema["type"] = ["object", "string", "number", "boolean"]
-        return schema
-
-
 class CountSpread(Section):
     """The mean and standard deviation of the numbers drawn."""
 
@@ -55,7 +44,7 @@ class DurationSpread(Section):
 S = TypeVar("S", CountSpread, DurationSpread)
 
 
-class Value(Shorthand, Generic[T]):
+class Value(Section, Generic[T]):
     """A constant, a weighted choice, or a column of the trace."""
 
     shorthand = "constant"
@@ -187,7 +176,7 @@ class Moments(Durations):
     elapsed: bool | None = Field(None, description="The numbers in `column` are not Unix times.")
 
 
-class Failures(Shorthand):
+class Failures(Section):
     """Which attempts to handle a message fail."""
 
     probability: Share | None = Field(None, description="The chance that each attempt fails.")
