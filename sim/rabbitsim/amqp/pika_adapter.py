@@ -1,8 +1,10 @@
 """Puts a real `pika.BlockingConnection` on a `Link`. All use of pika's private parts is here."""
 
 import copy
+import socket
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -27,8 +29,24 @@ def open_connection(parameters: Parameters | None, new_link: NewLink) -> Blockin
     """One connection to the simulator, leaving pika as it is for everybody else."""
     connection: Any = BlockingConnection.__new__(BlockingConnection)
     connection._create_connection = partial(_create_in_memory, new_link, connection)
-    BlockingConnection.__init__(connection, parameters)
+    with without_deprecation():
+        BlockingConnection.__init__(connection, parameters)
     return connection  # type: ignore[no-any-return]
+
+
+@contextmanager
+def without_deprecation() -> Iterator[None]:
+    """pika warns that 2.0 drops `BlockingConnection`, which is no news to a caller who never named it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "BlockingConnection is deprecated", DeprecationWarning)
+        yield
+
+
+def cut_off(connection: Any) -> None:
+    """End a connection on a socket as a killed process would. Any thread may call this."""
+    if connection.is_open:
+        with suppress(OSError, AttributeError):  # its own thread may be closing it
+            connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
@@ -48,9 +66,9 @@ def connections_redirected(
         parameters = copy.copy(_first(configs))
         for name in ("host", "port", "virtual_host", "credentials", "ssl_options"):
             setattr(parameters, name, getattr(target, name))
-        inner = _CREATE_ON_A_SOCKET(outer, parameters, impl_class)
+        outer._impl = _CREATE_ON_A_SOCKET(outer, parameters, impl_class)
         on_open(outer)
-        return inner
+        return outer._impl
 
     with _creating_with(create):
         yield

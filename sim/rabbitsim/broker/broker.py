@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -87,11 +86,7 @@ class Broker:
         """A real `pika.BlockingConnection` with no socket. Its waits pass virtual time."""
         from rabbitsim.amqp.pika_adapter import open_connection
 
-        with (
-            warnings.catch_warnings()
-        ):  # pika announces that 2.0 drops the class, which the caller never named
-            warnings.filterwarnings("ignore", "BlockingConnection is deprecated", DeprecationWarning)
-            return open_connection(parameters, self._new_link)
+        return open_connection(parameters, self._new_link)
 
     def set_policy(
         self,

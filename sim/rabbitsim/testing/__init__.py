@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 # pytest imports this package on every run, so the rest waits until it is used.
 if TYPE_CHECKING:
+    from rabbitsim.live.address import Address
     from rabbitsim.testing.real import RealBroker
     from rabbitsim.testing.simulated import SimulatedBroker
+
+
+class SimulatorOnly(NotImplementedError):
+    """A test asked a real broker for what only the simulator can offer. pytest skips such a test."""
 
 
 @contextmanager
@@ -25,11 +30,22 @@ def simulated_broker(
         broker.settle()
 
 
-@contextmanager
-def real_broker(url: str, management: str | None = None) -> Iterator[RealBroker]:
+def real_broker(url: str, management: str | None = None) -> AbstractContextManager[RealBroker]:
     """Inside the block, every `pika.BlockingConnection` reaches a fresh virtual host of the broker at `url`."""
-    from rabbitsim.testing.real import RealBroker
+    __tracebackhide__ = True  # pytest shows the arguments of the frames that it prints
+    from rabbitsim.live.address import parse_address
 
-    with RealBroker.in_charge(url, management) as broker:
+    return _real_broker(parse_address(url, management))
+
+
+@contextmanager
+def _real_broker(address: Address) -> Iterator[RealBroker]:
+    from rabbitsim.live.node import RealNode
+    from rabbitsim.live.sandbox import to_stderr
+    from rabbitsim.testing.real import RealBroker, notice
+
+    node = RealNode.inspect(address)
+    to_stderr(notice(node))
+    with RealBroker.in_charge(node, to_stderr) as broker:
         yield broker
         broker.settle()

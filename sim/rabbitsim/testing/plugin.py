@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from rabbitsim.errors import InputError
+from rabbitsim.testing import SimulatorOnly
 
 if TYPE_CHECKING:
+    from rabbitsim.live.node import RealNode
     from rabbitsim.testing.real import RealBroker
     from rabbitsim.testing.simulated import SimulatedBroker
 
@@ -17,6 +21,7 @@ __tracebackhide__ = True
 
 _FIXTURE = "rabbitsim_broker"
 _BROKER: pytest.StashKey[SimulatedBroker | RealBroker] = pytest.StashKey()
+_REAL_NODE: pytest.StashKey[RealNode] = pytest.StashKey()
 _SETTINGS = ("version", "profile")
 
 
@@ -44,26 +49,57 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "rabbitsim(version, profile): set up the rabbitsim_broker fixture")
 
 
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if config.getoption("rabbitsim_url") is None:
+        return
+    from rabbitsim.live.address import parse_address
+    from rabbitsim.live.node import RealNode
+    from rabbitsim.testing.real import notice
+
+    try:
+        address = parse_address(config.getoption("rabbitsim_url"), config.getoption("rabbitsim_management"))
+        node = config.stash[_REAL_NODE] = RealNode.inspect(address)
+    except InputError as error:
+        raise pytest.UsageError(f"--rabbitsim-url: {error}") from None
+    _say(config, notice(node))
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _FIXTURE not in metafunc.fixturenames:
         return
     versions = _versions(metafunc.definition)
-    if len(versions) > 1 and not (metafunc.config.getoption("rabbitsim_url")):
+    if len(versions) > 1 and _REAL_NODE not in metafunc.config.stash:
         metafunc.parametrize("rabbitsim_version", versions)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        yield
+    except SimulatorOnly as refusal:
+        pytest.skip(f"{item.name}: {refusal}")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """What a worker does with the test's last message counts too, and as a failure, not a teardown error."""
-    yield
-    if _BROKER in item.stash:
-        item.stash[_BROKER].settle()
+    try:
+        yield
+        if _BROKER in item.stash:
+            item.stash[_BROKER].settle()
+    except SimulatorOnly as refusal:
+        pytest.skip(f"{item.name}: {refusal}")
 
 
 @pytest.fixture
 def rabbitsim_version(request: pytest.FixtureRequest) -> str:
-    """The RabbitMQ version that `rabbitsim_broker` simulates."""
-    return _versions(request.node)[0]
+    """The RabbitMQ version behind `rabbitsim_broker`."""
+    versions = _versions(request.node)
+    node = request.config.stash.get(_REAL_NODE, None)
+    if node is not None and (node.series in versions or "version" not in _settings(request.node)):
+        return node.series
+    return versions[0]
 
 
 @pytest.fixture
@@ -71,13 +107,30 @@ def rabbitsim_broker(
     request: pytest.FixtureRequest, rabbitsim_version: str
 ) -> Iterator[SimulatedBroker | RealBroker]:
     """A fresh broker on virtual time, which every `pika.BlockingConnection` reaches."""
-    from rabbitsim.testing.simulated import SimulatedBroker
-
-    settings = _settings(request.node)
-    with SimulatedBroker.in_charge(rabbitsim_version, settings.get("profile", "ideal")) as broker:
+    with _in_charge(request, str(rabbitsim_version)) as broker:
         request.node.stash[_BROKER] = broker
         yield broker
         del request.node.stash[_BROKER]
+
+
+def _in_charge(
+    request: pytest.FixtureRequest, version: str
+) -> AbstractContextManager[SimulatedBroker | RealBroker]:
+    node = request.config.stash.get(_REAL_NODE, None)
+    if node is None:
+        from rabbitsim.testing.simulated import SimulatedBroker
+
+        return SimulatedBroker.in_charge(version, _settings(request.node).get("profile", "ideal"))
+    if version != node.series:
+        pytest.skip(f"this test is for RabbitMQ {version}, and the broker is {node.version}")
+    from rabbitsim.testing.real import RealBroker
+
+    return RealBroker.in_charge(node, partial(_say, request.config))
+
+
+def _say(config: pytest.Config, text: str) -> None:
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        reporter.write_line(text)
 
 
 def _settings(node: pytest.Item) -> dict[str, Any]:
