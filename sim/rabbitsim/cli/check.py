@@ -1,0 +1,58 @@
+"""`rabbitsim check`: what a broker version refuses or loses in a definitions file."""
+
+import argparse
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rabbitsim.cli.output import print_json, print_text
+from rabbitsim.errors import shown
+
+if TYPE_CHECKING:
+    from rabbitsim.definitions import CheckResult
+    from rabbitsim.findings import Finding
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
+_MOST_SHOWN = {"error": 50, "warning": 10, "info": 3}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("definitions", metavar="DEFINITIONS.json", help="a file exported from RabbitMQ")
+    parser.add_argument(
+        "--version", default="4.2", help="the RabbitMQ version: 3.13, 4.2 (the default) or 4.3"
+    )
+    parser.add_argument("--vhost", help="check only this virtual host")
+    parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rabbitsim.definitions import check
+
+    result = check(args.definitions, args.version, args.vhost)
+    if args.json:
+        print_json(result.to_dict())
+    else:
+        _print(result)
+    return 0 if result.passed else 1
+
+
+def _print(result: "CheckResult") -> None:
+    counts = ", ".join(f"{section} {count:,}" for section, count in result.counts.items())
+    print_text(f"{result.source} on RabbitMQ {result.version}: {counts}")
+    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    totals: Counter[str] = Counter()
+    for finding in result.findings:
+        groups.setdefault((finding.severity, finding.code, finding.remedy), []).append(finding)
+        totals[finding.severity] += 1
+    for (severity, code, remedy), findings in groups.items():
+        print()
+        print_text(f"{severity}: {code}", _STYLES[severity])
+        most = _MOST_SHOWN[severity]
+        for finding in findings[:most]:
+            place = "" if finding.vhost in (None, "/") else f"In vhost {shown(finding.vhost)}: "
+            print_text(place + finding.evidence, indent=2)
+        if len(findings) > most:
+            print_text("There are more like these; --json lists them all.", indent=2)
+        print_text(f"Remedy: {remedy}", "green", indent=2)
+    print()
+    verdict = ", ".join(f"{severity} {count:,}" for severity, count in totals.items())
+    print_text(f"{'No errors' if result.passed else 'Failed'}. Findings: {verdict or 'none'}.", "bold")

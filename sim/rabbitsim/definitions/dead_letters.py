@@ -1,0 +1,153 @@
+"""Dead letters that a topology would lose or duplicate."""
+
+from collections.abc import Iterator, Set
+
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.queue import Queue
+from rabbitsim.core.settings import REJECT_PUBLISH
+from rabbitsim.definitions.routes import Hop, Routes
+from rabbitsim.definitions.wording import listed
+from rabbitsim.errors import shown
+from rabbitsim.findings import Finding, Severity
+from rabbitsim.units import format_duration
+
+_LONGEST_PATH = 12
+
+
+def dead_letter_findings(
+    routes: Routes, queues: list[Queue], left_out: Set[tuple[str, str]]
+) -> Iterator[Finding]:
+    senders = [queue for queue in queues if queue.settings.dead_letter_exchange is not None]
+    for queue in senders:
+        yield from _missing_target(routes, queue, left_out)
+    yield from _cycles(routes, [queue for queue in senders if _dies_unasked(queue)])
+    for queue in senders:
+        if queue.settings.ttl_us != NEVER:
+            yield from _shared_retry(routes, queue)
+
+
+def _missing_target(routes: Routes, queue: Queue, left_out: Set[tuple[str, str]]) -> Iterator[Finding]:
+    exchange, key = queue.settings.dead_letter_exchange or "", queue.settings.dead_letter_key
+    severity: Severity = "error"
+    remedy = (
+        "Bind a queue to the exchange with that key, or set `dead-letter-routing-key` to one that is bound."
+    )
+    if exchange not in routes.node.exchanges:
+        fault = "is left out" if ("exchanges", exchange) in left_out else "is not in the file"
+        remedy = "Declare the exchange and bind a queue to it, or correct its name."
+    elif not routes.reach(exchange).any_queue:
+        fault, remedy = "leads to no queue", "Bind a queue to the exchange."
+    elif routes.reach(exchange).reads_headers:
+        return  # the topology does not tell what headers messages have
+    else:
+        keys, exact = routes.arriving_keys(queue) if key is None else ([key], True)
+        unbound = [each for each in keys if not routes.queues((exchange, each))]
+        if not (unbound and exact):
+            return
+        fault = f"routes {listed(unbound)} to no queue"
+        if key is None:
+            fault += " (dead letters keep the key that they were published with)"
+            # Publishers may reach it by name, and a queue with no bindings may get them from its clients.
+            if len(unbound) < len(keys) or not queue.bindings or routes.queues((exchange, queue.name)):
+                severity = "warning"
+    yield Finding(
+        code="dead-letter-target-missing",
+        severity=severity,
+        object=queue.name,
+        evidence=f"Queue {shown(queue.name)} dead-letters to exchange {shown(exchange)}, which {fault}. "
+        + (
+            "They pile up in the queue."
+            if queue.settings.at_least_once
+            else "They are dropped without an error."
+        ),
+        remedy=remedy,
+        details={"exchange": exchange},
+    )
+
+
+def _dies_unasked(queue: Queue) -> bool:
+    settings = queue.settings
+    return settings.ttl_us != NEVER or (settings.limited and settings.overflow != REJECT_PUBLISH)
+
+
+def _cycles(routes: Routes, dying: list[Queue]) -> Iterator[Finding]:
+    """A depth-first search of the hops that a message makes while no consumer touches it."""
+    candidates = set(dying)
+    by_route: dict[int, list[Queue]] = {}
+
+    def steps(hop: Hop) -> Iterator[tuple[Queue, Hop]]:
+        reached = routes.queues(hop)
+        if reached and id(reached) not in by_route:  # many keys share the one list of a fanout
+            by_route[id(reached)] = [queue for queue in reached if queue in candidates]
+        for queue in by_route[id(reached)] if reached else ():
+            key = queue.settings.dead_letter_key
+            yield queue, (queue.settings.dead_letter_exchange or "", hop[1] if key is None else key)
+
+    visited: set[Hop] = set()
+    reported: set[Queue] = set()
+    for start in (hop for queue in dying for hop in routes.dead_letter_hops(queue)):
+        if start in visited:
+            continue
+        visited.add(start)
+        depth_of, stack = {start: 0}, [(start, steps(start))]
+        path: list[Queue] = []  # the queue between each hop on the stack and the next
+        while stack:
+            step = next(stack[-1][1], None)
+            if step is None:
+                del depth_of[stack.pop()[0]], path[-1:]
+                continue
+            queue, hop = step
+            if hop in depth_of and queue not in reported:
+                loop = [queue, *path[depth_of[hop] :]]
+                reported.update(loop)
+                yield _cycle(loop)
+            elif hop not in visited:
+                visited.add(hop)
+                depth_of[hop] = len(stack)
+                stack.append((hop, steps(hop)))
+                path.append(queue)
+
+
+def _cycle(loop: list[Queue]) -> Finding:
+    names = [queue.name for queue in loop]
+    stops = [shown(name) for name in names[:_LONGEST_PATH]] + ["..."] * (len(names) > _LONGEST_PATH)
+    timed = all(queue.settings.ttl_us != NEVER for queue in loop)
+    lap_s = sum(queue.settings.ttl_us for queue in loop) / 1e6
+    when = f"after {format_duration(lap_s)}" if timed else "when it comes back to a queue that it overflowed"
+    return Finding(
+        code="dead-letter-cycle",
+        severity="warning",
+        object=names[0],
+        count=len(names),
+        evidence=f"Dead letters go round {' > '.join([*stops, stops[0]])}. Unless a consumer rejects it on the "
+        f"way, as none does in an outage, a message is dropped as a cycle {when}.",
+        remedy="Take the TTL or length limit off the work queue, or send its dead letters to a queue that keeps them.",
+        details={"objects": names},
+    )
+
+
+def _shared_retry(routes: Routes, wait: Queue) -> Iterator[Finding]:
+    """A wait queue that returns one subscriber's retry to all subscribers."""
+    by_name = "retry" in wait.name.lower()
+    for hop in routes.dead_letter_hops(wait):
+        reached = routes.queues(hop)
+        if len(reached) < 2:
+            continue
+        # A queue that only logs or parks dead letters is no subscriber, so a few are enough to look at.
+        feeds = any(
+            wait in routes.queues((exchange, queue.settings.dead_letter_key or hop[1]))
+            for queue in reached[:_LONGEST_PATH]
+            if queue is not wait and (exchange := queue.settings.dead_letter_exchange) is not None
+        )
+        if by_name or feeds:
+            names = [queue.name for queue in reached[:_LONGEST_PATH]]
+            yield Finding(
+                code="duplicate-delivery",
+                severity="warning",
+                object=wait.name,
+                evidence=f"Retries return from {shown(wait.name)} through exchange {shown(hop[0])} with key "
+                f"{shown(hop[1])}, and so reach {len(reached):,} queues ({listed(names)}), not only the one "
+                "that failed.",
+                remedy="Dead-letter to the default exchange, with the work queue's name as the routing key.",
+            )
+            return

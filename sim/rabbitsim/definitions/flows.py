@@ -1,0 +1,69 @@
+"""Guess a few ways in which messages pass through a topology, for a first scenario."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.node import Node
+from rabbitsim.core.queue import Queue
+from rabbitsim.definitions.routes import Hop, Routes
+
+MOST_FLOWS = 3
+MOST_QUEUES = 10  # consumed at the end of one flow
+_MOST_TRIED = 200
+# A work queue may have a TTL and a dead-letter exchange too. Only its name tells it from a wait queue.
+_WAITS = re.compile("delay|retry|wait|ttl|schedul|defer|later|backoff", re.IGNORECASE)
+_GRAVES = re.compile("dead|dlq|dlx|park|fail|error|poison|quarantin", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Flow:
+    hop: Hop
+    ends: list[str]  # the queues to consume from
+    plugin: bool = False
+    wait: Queue | None = None
+
+
+def guess_flows(node: Node) -> list[Flow]:
+    """Those with a delay come first."""
+    routes = Routes(node)
+
+    def interest(queue: Queue) -> tuple[bool, bool, bool]:
+        delayed = _waits(queue) or any(node.exchanges[each.source].delays for each in queue.bindings.values())
+        return not delayed, bool(_GRAVES.search(queue.name)), not queue.bindings
+
+    flows: dict[Hop, Flow] = {}
+    for queue in islice(sorted(node.queues.values(), key=interest), _MOST_TRIED):
+        flow = next(_flows_into(routes, queue), None)
+        # After the first, a flow without a delay is the more useful.
+        if flow and not (flow.wait and any(each.wait for each in flows.values())):
+            flows.setdefault(flow.hop, flow)
+        if len(flows) == MOST_FLOWS:
+            break
+    return list(flows.values())
+
+
+def _waits(queue: Queue) -> bool:
+    timed = queue.settings.ttl_us != NEVER and queue.settings.dead_letter_exchange is not None
+    return timed and bool(_WAITS.search(queue.name))
+
+
+def _flows_into(routes: Routes, queue: Queue) -> Iterator[Flow]:
+    settings = queue.settings
+    for hop in (routes.entry(queue), ("", queue.name)):
+        reached = routes.queues(hop)
+        if any(len(name.encode()) > 255 for name in hop):
+            continue
+        if _consumable(reached):
+            yield Flow(hop, [each.name for each in reached], plugin=routes.node.exchanges[hop[0]].delays)
+        elif reached == [queue] and settings.expires_us == NEVER and not settings.limited:
+            exchange, key = settings.dead_letter_exchange or "", settings.dead_letter_key
+            ends = routes.queues((exchange, hop[1] if key is None else key))
+            if _consumable(ends) and not (routes.reach(exchange).delays or routes.reach(hop[0]).delays):
+                yield Flow(hop, [each.name for each in ends], wait=queue)
+
+
+def _consumable(queues: list[Queue]) -> bool:
+    return 0 < len(queues) <= MOST_QUEUES and not any(_waits(q) or len(q.name.encode()) > 255 for q in queues)

@@ -1,0 +1,165 @@
+"""Settings of single queues and exchanges that lose messages, or mean something else in another version."""
+
+from collections.abc import Iterator
+
+from rabbitsim.core import versions
+from rabbitsim.core.arguments import text_of
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.exchange import Exchange
+from rabbitsim.core.node import Node
+from rabbitsim.core.options import QUORUM
+from rabbitsim.core.policies import policy_for
+from rabbitsim.core.queue import Queue
+from rabbitsim.core.settings import REJECT_PUBLISH_DLX
+from rabbitsim.definitions.entries import ARGUMENTS, misspelling_of
+from rabbitsim.definitions.wording import listed
+from rabbitsim.errors import shown
+from rabbitsim.findings import Finding, Severity
+from rabbitsim.units import format_duration
+
+# A code, a severity, what follows the object's name in the evidence, and a remedy.
+_Hazard = tuple[str, Severity, str, str]
+
+_QUORUM_PRIORITIES = {
+    versions.NO_PRIORITIES: "ignore priorities",
+    versions.HIGH_AND_NORMAL: "know two priorities, 0 to 4 and above 4, and deliver two high messages for each "
+    "normal one",
+    versions.STRICT_PRIORITIES: "order strictly by priority from 0 to 31, so low priorities can starve, and a "
+    "message without one counts as 4",
+}
+
+
+def hazard_findings(node: Node, queues: list[Queue]) -> Iterator[Finding]:
+    for exchange in node.exchanges.values():
+        yield from _findings("Exchange", exchange.name, _of_exchange(node, exchange))
+    for queue in queues:
+        yield from _findings("Queue", queue.name, _of_queue(queue))
+    if quorum := [queue.name for queue in queues if queue.declared.type == QUORUM]:
+        yield Finding(
+            code="priority-by-version",
+            severity="info",
+            object=quorum[0],
+            count=len(quorum),
+            evidence=f"On RabbitMQ {node.rules.version} quorum queues ({listed(quorum)}) "
+            f"{_QUORUM_PRIORITIES[node.rules.quorum_priorities]}. Each of {', '.join(versions.VERSIONS)} differs.",
+            remedy="If publishers set priorities, run a scenario on the version that you have and on this one.",
+            details={"objects": quorum},
+        )
+
+
+def _findings(kind: str, name: str, hazards: Iterator[_Hazard]) -> Iterator[Finding]:
+    for code, severity, text, remedy in hazards:
+        evidence = f"{kind} {shown(name)} {text}."
+        yield Finding(code=code, severity=severity, object=name, evidence=evidence, remedy=remedy)
+
+
+def _of_exchange(node: Node, exchange: Exchange) -> Iterator[_Hazard]:
+    if exchange.delays:
+        yield (
+            "delay-plugin",
+            "info",
+            "needs the delayed-message plugin, which does not run on RabbitMQ 4.3",
+            "`rabbitsim compare` tries the replacements on your traffic.",
+        )
+    if exchange.alternate is not None and exchange.alternate not in node.exchanges:
+        yield (
+            "unroutable",
+            "warning",
+            f"sends what it cannot route to {shown(exchange.alternate)}, which is missing, so that is dropped",
+            "Declare the alternate exchange and bind a queue to it.",
+        )
+
+
+def _of_queue(queue: Queue) -> Iterator[_Hazard]:
+    settings = queue.settings
+    if not queue.declared.durable:
+        yield "lost-on-restart", "warning", "is not durable: a restart deletes it", "Make it durable."
+    if settings.ttl_us != NEVER and settings.expires_us != NEVER:
+        yield from _of_lease(queue)
+    if settings.dead_letter_exchange is None and (settings.ttl_us != NEVER or settings.limited):
+        causes = [f"is {_duration(settings.ttl_us)} old"] if settings.ttl_us != NEVER else []
+        causes += ["is the oldest when the queue is full"] if settings.limited and settings.drops_head else []
+        if causes:
+            text = f"has no dead-letter exchange, and drops a message that {' or '.join(causes)}"
+            yield "no-dead-letter-exchange", "info", text, "Add one if such messages matter."
+    if queue.top_level > 0 and queue.declared.type != QUORUM and settings.limited and settings.drops_head:
+        text = "has priorities and drops from its head when full, where the messages of highest priority are"
+        yield "priority-ineffective", "info", text, "Set `overflow` to reject-publish."
+    if queue.declared.type == QUORUM:
+        yield from _of_delivery_limit(queue)
+        yield from _of_fallbacks(queue)
+    for name in queue.declared.arguments:
+        if name not in ARGUMENTS and (meant := misspelling_of(name, ARGUMENTS)):
+            text = f"has the argument {shown(name)}, which a broker ignores. It looks like `{meant}`"
+            yield "setting-ignored", "warning", text, "Correct its spelling."
+
+
+def _of_lease(queue: Queue) -> Iterator[_Hazard]:
+    settings = queue.settings
+    dead_letters = settings.dead_letter_exchange is not None
+    text = f"is deleted when unused for {_duration(settings.expires_us)} (`expires`)"
+    ttl = _duration(settings.ttl_us)
+    if settings.expires_us <= settings.ttl_us:
+        yield (
+            "queue-expired-with-messages",
+            "error" if dead_letters else "warning",
+            f"{text}, before its messages reach their TTL of {ttl}. What it holds then is lost, not dead-lettered",
+            "Remove `expires`, or make it much longer than the TTL.",
+        )
+    elif dead_letters:
+        quorum = queue.declared.type == QUORUM
+        renewal = (
+            "Neither publishing nor redeclaring counts as use" if quorum else "Publishing is no use of it"
+        )
+        yield (
+            "queue-expired-with-messages",
+            "warning" if quorum else "info",
+            f"{text}. {renewal}, so without a consumer the messages of the last {ttl} are lost",
+            "Remove `expires`."
+            if quorum
+            else "Remove `expires`, or redeclare the queue before each publish.",
+        )
+
+
+def _of_delivery_limit(queue: Queue) -> Iterator[_Hazard]:
+    settings, rules = queue.settings, queue.node.rules
+    if settings.delivery_limit == NEVER:
+        return
+    drops = settings.dead_letter_exchange is None
+    limit = f"{settings.delivery_limit + 1:,} deliveries"
+    if settings.delivery_limit_is_default or drops:
+        origin = ", a default that 3.13 did not have" if settings.delivery_limit_is_default else ""
+        yield (
+            "delivery-limit",
+            "warning" if drops else "info",
+            f"{'drops' if drops else 'dead-letters'} a message after {limit}{origin}",
+            "Choose a `delivery-limit` (-1 for none), and give the queue a dead-letter exchange.",
+        )
+    if rules.counts_failures and not (settings.delivery_limit_is_default and drops):
+        yield (
+            "delivery-limit",
+            "info" if settings.delivery_limit_is_default else "warning",
+            f"has a limit of {limit}, but on RabbitMQ {rules.version} `basic.nack` does not count towards it: "
+            "a message that is always nacked with requeue loops for ever",
+            "Have consumers return failed messages with `basic.reject`.",
+        )
+
+
+def _of_fallbacks(queue: Queue) -> Iterator[_Hazard]:
+    settings, arguments = queue.settings, queue.declared.arguments
+    policy = policy_for(queue.node.topology.policies, queue.name, QUORUM)
+    definition = {} if policy is None else policy.definition
+    if not settings.drops_head:
+        return
+    if text_of("dead-letter-strategy", arguments, definition) == "at-least-once":
+        text = (
+            "asks for at-least-once dead-lettering and gets at-most-once, because its overflow is drop-head"
+        )
+        yield "setting-ignored", "warning", text, "Set `overflow` to reject-publish."
+    if text_of("overflow", arguments, definition) == REJECT_PUBLISH_DLX:
+        text = f"asks for {REJECT_PUBLISH_DLX}, which quorum queues lack, and gets {settings.overflow}"
+        yield "setting-ignored", "warning", text, "Set `overflow` to reject-publish."
+
+
+def _duration(duration_us: int) -> str:
+    return format_duration(duration_us / 1e6)

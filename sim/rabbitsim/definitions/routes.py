@@ -1,0 +1,89 @@
+"""Where messages can go, asked of the core's router without publishing any."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rabbitsim.core.envelope import address
+from rabbitsim.core.node import Node
+from rabbitsim.core.queue import Queue
+
+Hop = tuple[str, str]
+"""An exchange and a routing key."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What lies behind an exchange, whatever the routing key."""
+
+    any_queue: bool
+    reads_headers: bool
+    reads_key: bool
+    delays: bool
+
+
+class Routes:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._reach: dict[str, Reach] = {}
+        self._queues: dict[Hop, list[Queue]] = {}
+
+    def reach(self, start: str) -> Reach:
+        if start not in self._reach:
+            exchanges = self.node.exchanges
+            names, seen = [start], {start}
+            any_queue = False
+            for name in names:
+                bindings, alternate = exchanges[name].bindings.values(), exchanges[name].alternate
+                any_queue = any_queue or name == "" or any(binding.to_queue for binding in bindings)
+                for onward in (
+                    *(binding.destination for binding in bindings if not binding.to_queue),
+                    alternate,
+                ):
+                    if onward is not None and onward in exchanges and onward not in seen:
+                        seen.add(onward)
+                        names.append(onward)
+            kinds = {exchanges[name].routes_as for name in names if exchanges[name].bindings or not name}
+            delays = any(exchanges[name].delays for name in names)
+            self._reach[start] = Reach(
+                any_queue, "headers" in kinds, bool(kinds & {"direct", "topic"}), delays
+            )
+        return self._reach[start]
+
+    def queues(self, hop: Hop) -> list[Queue]:
+        """Where a message with no headers arrives, after any delay."""
+        exchange, key = hop
+        if exchange not in self.node.exchanges:
+            return []
+        if not self.reach(exchange).reads_key:
+            hop = exchange, ""
+        if hop not in self._queues:
+            route = self.node.router.explore(address(exchange, key, {}, b"", False), None, False)
+            self._queues[hop] = list(route.queues)
+        return self._queues[hop]
+
+    def arriving_keys(self, queue: Queue) -> tuple[list[str], bool]:
+        """Routing keys that its bindings let into `queue`, and whether there can be no others."""
+        keys, exact = {}, True
+        for binding in queue.bindings.values():
+            source = self.node.exchanges[binding.source]
+            keys[binding.key] = None  # a pattern matches itself, so it serves as a sample
+            literal = source.routes_as == "topic" and not {"*", "#"} & {*binding.key.split(".")}
+            exact = exact and (literal or source.routes_as == "direct")
+        return list(keys) or [queue.name], exact
+
+    def dead_letter_hops(self, queue: Queue) -> Iterator[Hop]:
+        exchange, key = queue.settings.dead_letter_exchange, queue.settings.dead_letter_key
+        if exchange is not None:
+            for each in self.arriving_keys(queue)[0] if key is None else [key]:
+                yield exchange, each
+
+    def entry(self, queue: Queue) -> Hop:
+        """Where a publisher would send a message for `queue`: by a binding if possible, or else by name."""
+        for binding in queue.bindings.values():
+            source = self.node.exchanges[binding.source]
+            key = binding.key
+            if source.routes_as == "topic":
+                key = ".".join("any" if word in ("*", "#") else word for word in key.split("."))
+            if not source.internal and queue in self.queues((source.name, key)):
+                return source.name, key
+        return "", queue.name

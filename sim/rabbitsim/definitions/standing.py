@@ -1,0 +1,107 @@
+"""Findings about a node's topology that hold whatever its traffic is. Runs and checks both report them."""
+
+from collections.abc import Iterator, Set
+
+from rabbitsim.core.node import Node
+from rabbitsim.core.policies import EXCHANGE, Policy, policy_for
+from rabbitsim.definitions.wording import folded, listed
+from rabbitsim.errors import shown
+from rabbitsim.findings import Finding, Severity
+
+# A loser, the policy that applies instead (None if the loser's own settings rule it out), and the settings concerned.
+_Clash = tuple[Policy, Policy | None, tuple[str, ...]]
+
+
+def standing_findings(node: Node) -> list[Finding]:
+    """Policies that do not take effect, and exchanges that the real broker would not route through."""
+    policies = (finding for finding in policy_findings(node) if finding.severity != "info")
+    return folded([*delayed_topic_findings(node), *policies])
+
+
+def delayed_topic_findings(node: Node) -> Iterator[Finding]:
+    for name, exchange in node.exchanges.items():
+        if exchange.delays and exchange.routes_as == "topic" and node.rules.delayed_topic_routes_nothing:
+            yield Finding(
+                code="unsupported-in-version",
+                severity="warning",
+                object=name,
+                evidence=f"On RabbitMQ {node.rules.version} with the default Khepri store, the delayed topic "
+                f"exchange {shown(name)} routes nothing, so its messages are lost. The simulation routes them, as "
+                "a broker on Mnesia does.",
+                remedy="Make it a delayed fanout exchange that is bound to an ordinary topic exchange.",
+            )
+
+
+def policy_findings(node: Node, stand_ins: Set[tuple[str, str]] = frozenset()) -> Iterator[Finding]:
+    policies = node.topology.policies
+    if not policies:
+        return
+    queues = [queue.declared for name, queue in node.queues.items() if ("queues", name) not in stand_ins]
+    objects = [(queue.name, queue.type, queue.arguments) for queue in queues]
+    objects += [(name, EXCHANGE, exchange.arguments) for name, exchange in node.exchanges.items() if name]
+    clashes: dict[_Clash, list[str]] = {}
+    in_force: set[Policy] = set()
+    for name, kind, arguments in objects:
+        matching = {key: policy for key, policy in policies.items() if policy.matches(name, kind)}
+        winner = policy_for(matching, name, kind)
+        for policy in matching.values():
+            if not (keys := _settings_for(policy, kind)):
+                continue
+            if policy is winner:
+                in_force.add(policy)
+            elif winner is None or (policy.priority >= winner.priority and policy.unsupported_keys(kind)):
+                if len(keys) > len(unsupported := policy.unsupported_keys(kind)):
+                    clashes.setdefault((policy, None, tuple(unsupported)), []).append(name)
+            elif not policy.unsupported_keys(kind):
+                lost = [
+                    key for key in keys if not (key in winner.definition or {key, "x-" + key} & {*arguments})
+                ]
+                clashes.setdefault((policy, winner, tuple(lost)), []).append(name)
+    for (policy, winner, settings), names in clashes.items():
+        if winner is None:
+            yield _passed_over(policy, settings, names)
+        else:
+            yield _shadowed(policy, winner, settings, names, policy in in_force)
+
+
+def _settings_for(policy: Policy, kind: str) -> list[str]:
+    return [key for key in policy.definition if (key == "alternate-exchange") == (kind == EXCHANGE)]
+
+
+def _passed_over(policy: Policy, unsupported: tuple[str, ...], names: list[str]) -> Finding:
+    return Finding(
+        code="policy-ignored",
+        severity="warning",
+        object=policy.name,
+        count=len(names),
+        evidence=f"None of policy {shown(policy.name)} applies to {listed(names)}, because that type of queue "
+        f"does not support {listed(unsupported)}.",
+        remedy="Write one policy for each type of queue, with `apply-to`.",
+        details={"objects": names},
+    )
+
+
+def _shadowed(
+    policy: Policy, winner: Policy, lost: tuple[str, ...], names: list[str], in_force: bool
+) -> Finding:
+    severity: Severity = "warning"
+    evidence = f"Policy {shown(policy.name)} matches {listed(names)}, where only {shown(winner.name)} applies"
+    remedy = "Policies do not merge: repeat the settings in the one of highest priority, or narrow a pattern."
+    if policy.priority == winner.priority:
+        evidence += f" here. Both have priority {policy.priority}, so a real broker may pick either."
+        remedy = "Give them different priorities. Policies do not merge, so the higher needs every setting."
+    elif lost:
+        evidence += f", so {listed(lost, 6)} {'is' if len(lost) == 1 else 'are'} not set there."
+    elif in_force:
+        severity, evidence = "info", f"{evidence}. Each of its settings is given a value there all the same."
+    else:
+        evidence += ". It takes effect nowhere."
+    return Finding(
+        code="policy-shadowed",
+        severity=severity,
+        object=policy.name,
+        count=len(names),
+        evidence=evidence,
+        remedy=remedy,
+        details={"objects": names, "shadowed_by": winner.name, "settings": list(lost)},
+    )

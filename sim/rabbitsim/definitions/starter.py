@@ -1,0 +1,134 @@
+"""The commented scenario that `rabbitsim init` writes."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from rabbitsim.core.node import Node
+from rabbitsim.definitions.checking import rules_of
+from rabbitsim.definitions.flows import Flow, guess_flows
+from rabbitsim.definitions.loading import Loader
+from rabbitsim.definitions.reading import Definitions, read_definitions
+from rabbitsim.definitions.wording import listed
+from rabbitsim.units import UNIT_US
+
+_MOST_LISTED = 20
+
+_HEAD = """\
+# A rabbitsim scenario. Give this file to `rabbitsim run`, then put in your own figures.
+seed: 1                      # the same seed gives the same run
+broker:
+  version: "{version}"{pad}           # 3.13, 4.2 or 4.3
+  profile: ideal             # the broker takes no time; `reference` has measured costs
+"""
+_OWN_TOPOLOGY = """\
+queues:
+  wait:                      # holds each message for 30 minutes, then dead-letters it to `work`
+    arguments:
+      x-message-ttl: 1_800_000
+      x-dead-letter-exchange: ""
+      x-dead-letter-routing-key: work
+  work: {}
+
+publishers:
+  app:
+    exchange: ""             # the default exchange routes by queue name
+    routing_key: wait
+    count: 1_000
+    arrivals: {poisson: 2/s} # or {every: 500ms}, or burst
+    delay: 30min             # what you intend: lateness is measured against it
+
+consumers:
+  worker: {queue: work, count: 2, prefetch: 10, service: {exponential: 20ms}}
+"""
+_PLAIN_TOPOLOGY = """\
+# The file has no queue that can take messages, so here is one.
+queues:
+  starter: {}
+"""
+_TAIL = """\
+# To replay real traffic, give a publisher these in place of `count` and `arrivals`:
+#   trace: orders.csv        # one message a row
+#   at: {column: created}
+
+# faults:
+#   - {at: 5min, restart: 30s}
+
+expect:                      # `rabbitsim run` exits with 1 if one of these fails
+  - outcomes.acked >= published
+  - early == 0
+  - lateness.p99 < 1s
+"""
+
+
+def starter_scenario(
+    definitions: Path | None, folder: Path, version: str | None = None, vhost: str | None = None
+) -> str:
+    """A scenario, to be kept in `folder`, that sends a little traffic through the definitions, if any."""
+    if definitions is None:
+        return "\n".join([_head(rules_of(version or "4.2").version), _OWN_TOPOLOGY, _TAIL])
+    read = read_definitions(definitions)
+    if vhost is None and (in_use := read.in_use()) and "/" not in in_use:
+        vhost = max(in_use, key=lambda name: read.vhosts[name].size())
+    host, node = read.pick(vhost), Node(rules_of(version or _nearest_version(read)))
+    loader = Loader(node, host)
+    loader.load()
+    path = os.path.relpath(definitions.parent.resolve() / definitions.name, folder.resolve())
+    lines = [
+        f"definitions: {_quoted('./' + path if path.startswith('~') else path)}",
+        f"vhost: {_quoted(host.name)}",
+    ]
+    if others := [name for name in read.in_use() if name != host.name]:
+        lines.append(f"# Its other virtual hosts: {listed(others, _MOST_LISTED)}")
+    if node.queues:
+        lines.append(f"# Queues: {listed(list(node.queues), _MOST_LISTED)}")
+    if left_out := sorted({name for section, name in loader.left_out if section != "bindings"}):
+        lines.append(f"# Left out (`rabbitsim check` says why): {listed(left_out, _MOST_LISTED)}")
+    flows = guess_flows(node)
+    if not flows:
+        lines += ["", _PLAIN_TOPOLOGY.rstrip()]
+        flows = [Flow(("", "starter"), ["starter"])]
+    return "\n".join([_head(node.rules.version), *lines, *_publishers(flows), *_consumers(flows), "", _TAIL])
+
+
+def _head(version: str) -> str:
+    return _HEAD.format(version=version, pad=" " * (5 - len(version)))
+
+
+def _nearest_version(read: Definitions) -> str:
+    found = re.match(r"([0-9]{1,3})\.([0-9]{1,3})", read.exported_by or "")
+    release = (int(found[1]), int(found[2])) if found else (4, 2)
+    return "3.13" if release < (4, 0) else "4.2" if release < (4, 3) else "4.3"
+
+
+def _publishers(flows: list[Flow]) -> Iterator[str]:
+    yield "\n# Definitions do not say who publishes or consumes. The rest is a guess."
+    yield "publishers:"
+    for number, flow in enumerate(flows, 1):
+        yield f"  app-{number}:"
+        yield f"    exchange: {_quoted(flow.hop[0])}"
+        yield f"    routing_key: {_quoted(flow.hop[1])}"
+        yield "    count: 1_000"
+        yield "    arrivals: {poisson: 2/s}" + " # or {every: 500ms}, or burst" * (number == 1)
+        if flow.plugin:
+            yield "    delay: {uniform: [1min, 30min]}  # sent as the x-delay header"
+        elif flow.wait:
+            ttl_us = flow.wait.settings.ttl_us
+            unit = next(unit for unit in ("h", "min", "s", "ms") if ttl_us % UNIT_US[unit] == 0)
+            comment = f"the TTL of {listed([flow.wait.name])}; lateness is measured against it"
+            yield f"    delay: {ttl_us // UNIT_US[unit]}{unit}  # {comment}"
+
+
+def _consumers(flows: list[Flow]) -> Iterator[str]:
+    yield "\nconsumers:"
+    for number, queue in enumerate(dict.fromkeys(name for flow in flows for name in flow.ends), 1):
+        settings = "count: 2, prefetch: 10, service: {exponential: 20ms}"
+        yield f"  worker-{number}: {{queue: {_quoted(queue)}, {settings}}}"
+
+
+def _quoted(name: str) -> str:
+    return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=sys.maxsize).rstrip("\n")
