@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from rabbitsim.analysis.result import load as load
     from rabbitsim.analysis.result import run as run
     from rabbitsim.broker import Broker as Broker
+    from rabbitsim.broker import Stalled as Stalled
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
     "Broker": "broker",
+    "Stalled": "broker",
     "Result": "analysis.result",
     "load": "analysis.result",
     "run": "analysis.result",

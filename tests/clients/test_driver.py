@@ -3,9 +3,11 @@ from datetime import timedelta
 
 import pytest
 import simpy
+from pandas.testing import assert_frame_equal
 
 from clients.topologies import delayed_exchange, publish_later, ready_count, ttl_queue
 from rabbitsim import Broker, InputError
+from rabbitsim.analysis.frame import messages_frame
 
 
 @pytest.fixture
@@ -143,6 +145,10 @@ def test_running_ahead_and_stepping_agree(seed):
         sliced.advance(3.25)
     assert sum(isinstance(entry[2], bytes) for entry in stepped_log) == 80
     assert stepped_log == ahead_log == sliced_log
+    for broker in (ahead, sliced):
+        assert_frame_equal(
+            messages_frame(broker.node, None), messages_frame(stepped.node, None), check_exact=True
+        )
 
 
 def test_advance_spends_no_simpy_event_on_timers_that_nobody_sees():
@@ -196,6 +202,23 @@ def test_a_policy_applies_until_it_is_cleared(broker):
     broker.clear_policy("cap")
     channel.basic_publish("", "due", "c")
     assert ready_count(channel) == 2
+
+
+def test_definitions_are_declared_and_what_is_left_out_is_said(broker):
+    queues = [
+        {
+            "name": name,
+            "vhost": "/",
+            "durable": True,
+            "auto_delete": False,
+            "arguments": {"x-queue-type": kind},
+        }
+        for name, kind in (("due", "quorum"), ("log", "stream"))
+    ]
+    with pytest.warns(UserWarning, match="'log'.*stream"):
+        findings = broker.load_definitions({"queues": queues})
+    assert [finding.object for finding in findings] == ["log"]
+    assert list(broker.node.queues) == ["due"]
 
 
 @pytest.mark.parametrize(

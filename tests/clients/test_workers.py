@@ -68,6 +68,26 @@ def test_a_message_goes_from_delayed_through_ready_and_unacked(broker, channel):
     assert state() == [[], [], []]
 
 
+def test_what_clients_did_is_in_the_result(broker, channel):
+    broker.start_worker(consume, lambda _: time.sleep(10))
+    publish_later(channel, 60, message_id="A-17")
+    broker.advance(100)
+    row = broker.result().messages.iloc[0]
+    assert list(row[["id", "due", "delivered", "finished", "outcome"]]) == ["A-17", 60, 60, 70, "acked"]
+
+
+def test_a_cost_profile_makes_delivery_late():
+    with simulated_broker(profile="reference") as broker:
+        channel, started = connect().channel(), []
+        delayed_exchange(channel)
+        broker.start_worker(consume, lambda _: started.append(broker.now))
+        for _ in range(100):
+            publish_later(channel, 60)
+        broker.advance(70)
+    assert len(started) == 100
+    assert 60 < started[0] < started[-1]
+
+
 def test_workers_run_side_by_side(broker, channel):
     finished = []
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
     from rabbitsim.amqp.pika_link import Link
     from rabbitsim.broker.channel import Channel
+    from rabbitsim.definitions import DefinitionsSource
+    from rabbitsim.findings import Finding
 
 __tracebackhide__ = True  # pytest then shows the caller's line
 
@@ -53,6 +56,7 @@ class Broker:
             costs = load_profile(profile).costs
         self.env = simpy.Environment() if env is None else env
         self.node = Node(rules_for(self.version), costs)
+        self.left_out: list[Finding] = []  # of the definitions loaded
         self._driver = Driver(self.env, self.node.clock)
         self._scheduler = Scheduler(self._driver, self.node)
         self._clients = count(1)
@@ -108,6 +112,21 @@ class Broker:
         """Remove a policy."""
         with self._operating(f"policy {shown(name)}") as node:
             node.clear_policy(name)
+
+    def load_definitions(self, source: DefinitionsSource, vhost: str | None = None) -> list[Finding]:
+        """Declare what an exported definitions file, or its content as a dict, holds for one virtual host.
+
+        What this version refuses or rabbitsim does not model is left out, warned of, and returned.
+        """
+        from rabbitsim.definitions import load_definitions
+
+        with self._operating("definitions") as node:
+            findings = load_definitions(node, source, vhost)
+        self.left_out += findings
+        for finding in findings:
+            if finding.severity != "info":
+                warnings.warn(f"{finding.evidence} {finding.remedy}", stacklevel=2)
+        return findings
 
     def stop(self) -> None:
         """Shut down cleanly. Connections are closed, and new ones are refused until `start`."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import simpy
 from greenlet import getcurrent
@@ -25,6 +25,9 @@ from rabbitsim.testing.messages import HeldMessage
 from rabbitsim.testing.virtual_time import calendar, waits_on
 from rabbitsim.testing.workers import Failures, Stop, Worker, name_of
 from rabbitsim.units import Duration, duration_us, format_duration
+
+if TYPE_CHECKING:
+    from rabbitsim.analysis.result import Result
 
 __tracebackhide__ = True
 
@@ -120,6 +123,13 @@ class SimulatedBroker(Broker):
             for due_us, message in self.node.plugin.peek()
             if exchange is None or message.envelope.exchange == exchange
         ]
+
+    def result(self) -> Result:
+        """What has happened to each message so far, as from a scenario."""
+        from rabbitsim.analysis.result import Result
+
+        self.settle()
+        return Result.from_broker(self)
 
     def _look_up(self, kind: str, known: dict[str, Any], name: str) -> Any:
         self.settle()
