@@ -20,8 +20,8 @@ class Guard(threading.Thread):
         super().__init__(name="rabbitsim-guard", daemon=True)
         self.node = node
         self.reason: str | None = None
-        self.peak_bytes = 0
-        """The most resident memory seen. Set it to zero to start afresh."""
+        self.peak_bytes = {"rss": 0, "erlang": 0}
+        """The most that `node.memory()` has given. Replace it to start afresh."""
         self._stop_load = stop_load
         self._dismissed = threading.Event()
         self._disk_due_s = time.monotonic() + DISK_EVERY_S
@@ -49,7 +49,7 @@ class Guard(threading.Thread):
         for name, limits in self.node.limits.items():
             memory = self.node.memory(name)
             if name == self.node.name:
-                self.peak_bytes = max(self.peak_bytes, memory["rss"])
+                self.peak_bytes = {key: max(peak, memory[key]) for key, peak in self.peak_bytes.items()}
             used = max(memory.values())
             if used >= limits.memory_bytes:
                 return 0, (

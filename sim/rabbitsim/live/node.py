@@ -56,7 +56,7 @@ class RealNode:
                 any(kind["name"] == "x-delayed-message" for kind in overview["exchange_types"]),
                 {name: _limits(node) for name, node in nodes.items()},
             )
-        except (KeyError, TypeError):
+        except (KeyError, TypeError, AttributeError):
             raise api.error("does not answer as RabbitMQ's does. Check its URL.") from None
 
     @property

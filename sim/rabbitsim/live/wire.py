@@ -219,15 +219,18 @@ class Connection:
             (self.on_method if channel else self.raise_if_closing)(channel, method, values)
 
 
-def pump(connections: Sequence[Connection], wait_s: float) -> None:
-    """Write what can be written, and wait up to `wait_s` for something to read or for room to write."""
+def pump(connections: Sequence[Connection], wait_s: float) -> float:
+    """Write, and wait up to `wait_s` for something to read or room to write. Returns the time it waited."""
     had_output = [connection for connection in connections if connection.backlog_bytes]
     for connection in had_output:
         connection.flush()
-    stuck = [connection for connection in had_output if connection.backlog_bytes]
     # Unlike poll and epoll, select takes timeouts finer than a millisecond.
-    for connection in select.select(connections, stuck, [], max(wait_s, 0))[0]:
+    began_s = time.monotonic()
+    readable = select.select(connections, had_output, [], max(wait_s, 0))[0]
+    waited_s = time.monotonic() - began_s
+    for connection in readable:
         connection.read()
+    return waited_s
 
 
 def properties_of(header: bytes) -> dict[str, Any]:
