@@ -9,8 +9,10 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
 SOURCE = Path("sim/rabbitsim")
+SIMPY_SIDE = ["driver", "values", "inbox", "receiver", "port"]
 PROTOCOL = ["methods", "codec", "outbox", "channel", "session"]
-COMPILED = ["core/**/*.py", "workload/*.py", "bench/loops.py", *(f"amqp/{name}.py" for name in PROTOCOL)]
+COMPILED = ["core/**/*.py", "workload/*.py", "bench/loops.py"]
+COMPILED += [f"amqp/{name}.py" for name in PROTOCOL] + [f"broker/{name}.py" for name in SIMPY_SIDE]
 # fields.py subclasses built-in types, which mypyc cannot make native.
 INTERPRETED = {"__init__.py", "fields.py"}
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
 
+from rabbitsim.core.buffers import zeros
 from rabbitsim.core.clock import Clock, Timer
 from rabbitsim.core.exchange import Exchange
 from rabbitsim.core.history import History
@@ -17,6 +18,9 @@ from rabbitsim.core.wheel import Wheel
 
 if TYPE_CHECKING:
     from rabbitsim.core.node import Node
+
+TIE_SLOTS: Final = 1 << 15
+MOST_TIES: Final = 255  # no longer list was measured
 
 
 @final
@@ -41,12 +45,15 @@ class Plugin(Station):
         self.process: Process | None = None
         self._exchanges = vec[Exchange]()
         self._timer = Timer()
+        self._ties = vec[i64]()  # due_ms << 8 | count, for the latest millisecond seen at each slot
 
     def start(self) -> None:
         self._timer = ReleaseTimer(self)
         machine = self.node.machine
         if machine is not None and self.process is None:
             self.process = Process(machine, self, True)
+            self.process.name = "plugin"
+            self._ties = zeros(TIE_SLOTS)
         self._arm()
 
     def stop(self) -> None:
@@ -81,10 +88,8 @@ class Plugin(Station):
         due_us = now_us + message.delay_ms * 1000
         process = self.process
         if process is not None:
-            costs, size = process.machine.costs, i64(message.size)
-            process.handle(message, costs.store_ns + (costs.store_ns_per_kb * size >> 10))
-            process.machine.occupy(message, costs.plugin_bytes + size)
-            due_us += message.handled_us - now_us
+            due_us += max(now_us, process.free_us, message.handled_us) - now_us
+            self._pay_for_storing(process, message, due_us // 1000)
         order = self.clock.next_order()
         self.wheel.add(message, now_us, due_us, order)
         self.history.begin_delay(message)
@@ -95,6 +100,18 @@ class Plugin(Station):
             self.node.journal.hop(message, "delayed", self.exchange_of(message).name, str(message.delay_ms))
         if self.wheel.first_order == order:
             self._arm()
+
+    def _pay_for_storing(self, process: Process, message: Message, due_ms: i64) -> None:
+        """Its table keeps a list for each millisecond, and a new entry is compared with all on its list."""
+        slot = due_ms & (TIE_SLOTS - 1)
+        entry = self._ties[slot]
+        ties = entry & MOST_TIES if entry >> 8 == due_ms else 0
+        self._ties[slot] = due_ms << 8 | min(ties + 1, MOST_TIES)
+        costs, size = process.machine.costs, i64(message.size)
+        process.handle(
+            message, costs.store_ns + ties * costs.store_ns_per_tie + (costs.store_ns_per_kb * size >> 10)
+        )
+        process.machine.occupy(message, costs.plugin_bytes + size)
 
     def release_first(self) -> None:
         if self.process is None or not self.process.defers():
@@ -125,7 +142,9 @@ class Plugin(Station):
         process = self.process
         if process is not None:
             process.handle(message, process.machine.costs.release_ns)
-            node.note_lag("plugin-overloaded", exchange.name, message, message.handled_us - due_us)
+            node.note_lag(
+                "plugin-overloaded", exchange.name, message, message.handled_us - max(due_us, node.started_us)
+            )
         cause = -2 - i64(message.exchange)
         envelope = message.envelope.known_successor(cause)
         if envelope is None:

@@ -69,6 +69,7 @@ class Process(Timer):
         self.machine = machine
         self.clock = machine.clock
         self.station = station
+        self.name = ""  # for findings
         self.mailbox = Fifo()
         self.free_us: i64 = 0
         self.busy_ns: i64 = 0

@@ -48,6 +48,7 @@ class ChannelCosts(Section):
 class PluginCosts(Section):
     store_us: Micros
     store_us_per_kb: Micros
+    store_us_per_tie: Micros
     release_us: Micros
     message_bytes: Bytes
 
@@ -55,16 +56,18 @@ class PluginCosts(Section):
 class QueueCosts(Section):
     write_us: Micros
     transient_write_us: Micros
-    write_us_per_kb: Micros
+    us_per_kb: Micros
+    priority_us: Micros
     write_us_per_level: Micros
     read_us: Micros
-    read_us_per_level: Micros
+    take_us_per_level: Micros
     deliver_us: Micros
     dead_letter_us: Micros
     long_mailbox_us_per_level: Micros
     declare_us: Micros
     message_bytes: Bytes
-    message_bytes_per_level: Bytes
+    cached_messages: Annotated[float, Field(ge=0, le=1e9)]
+    cached_message_bytes: Bytes
     dead_letter_bytes: Bytes
     queue_bytes: Bytes
 

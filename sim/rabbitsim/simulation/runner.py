@@ -35,10 +35,14 @@ def simulate(
     traffic: Traffic | None = None,
     progress: Progress | None = None,
     traced: int | None = None,
+    profile: Profile | None = None,
 ) -> Run:
     """Play `scenario`. The hops of message number `traced` are kept in the node's journal."""
-    profile = load_profile(scenario.broker.profile, lambda text: scenario.error(("broker", "profile"), text))
-    broker = Broker(version=scenario.broker.version, profile=scenario.broker.profile)
+    if profile is None:
+        profile = load_profile(
+            scenario.broker.profile, lambda text: scenario.error(("broker", "profile"), text)
+        )
+    broker = Broker(version=scenario.broker.version, profile=profile)
     node = broker.node
     if scenario.broker.consumer_timeout_us is not None:
         node.watchdog.default_us = scenario.broker.consumer_timeout_us

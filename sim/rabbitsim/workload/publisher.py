@@ -85,6 +85,8 @@ class Publisher(Timer):
         self.channel: Channel | None = None
         self._held_us: i64 = UNSET  # since when
         self._alarmed = False
+        self._relieved_us: i64 = UNSET  # when the latest memory alarm ended
+        self._waited_for = ""
 
     def connect(self) -> None:
         """At the start, and after a restart."""
@@ -109,10 +111,8 @@ class Publisher(Timer):
         message = self.script.message(self.sent, address)
         message.traced = i64(message.number) == self.traced
         self.sent += 1
-        if self._alarmed:
-            self._alarmed = False
-            held_us = self.clock.now_us - self.script.at_us.at(self.sent - 1)
-            self.node.journal.report("memory-alarm", self.name, message, "", held_us)
+        if channel.process is not None:
+            self._note_lag(message)
         publish(channel, address, message)
         self._arm()
 
@@ -121,12 +121,23 @@ class Publisher(Timer):
             at_us = max(self.script.at_us.at(self.sent), self.clock.now_us)
             self.clock.arm_in_order(self, at_us, LAST + self.script.number.at(self.sent))
 
+    def _note_lag(self, message: Message) -> None:
+        at_us = max(self.script.at_us.at(self.sent - 1), self.node.started_us)
+        if at_us <= self._relieved_us:
+            self.node.journal.report("memory-alarm", self.name, message, "", self.clock.now_us - at_us)
+        elif at_us < self.clock.now_us:
+            self.node.note_lag(
+                "flow-control", self.name, message, self.clock.now_us - at_us, self._waited_for
+            )
+
     def _is_held_back(self, channel: Channel, process: Process) -> bool:
         machine, now_us = process.machine, self.clock.now_us
         if self._held_us != UNSET:
             machine.blocked_us += now_us - self._held_us
             if self._alarmed:
                 machine.alarm_us += now_us - self._held_us
+                self._alarmed = False
+                self._relieved_us = now_us
             self._held_us = UNSET
             process.begin_turn()
         behind = channel.waits_for
@@ -134,6 +145,7 @@ class Publisher(Timer):
             self._alarmed = True
             machine.on_relief.append(self)
         elif behind is not None:
+            self._waited_for = behind.name
             if not behind.is_flooded():
                 channel.waits_for = None
                 return False

@@ -1,0 +1,41 @@
+# Where the fit of `reference` starts, and the values that the loads do not bear on.
+format: 1
+name: reference
+hardware: RabbitMQ 4.2.5, one node on two AMD EPYC cores with 24 GB, shared with the client
+node: {cores: 2, idle_mb: 146, watermark_mb: 14400, latency_us: 100, mailbox_bytes: 4000, long_mailbox: 20000}
+channel: {publish_us: 20, deliver_us: 10, us_per_kb: 4}
+plugin: {store_us: 20, store_us_per_kb: 5, store_us_per_tie: 1.5, release_us: 20, message_bytes: 1500}
+classic:
+  write_us: 25
+  transient_write_us: 25
+  us_per_kb: 7
+  priority_us: 15
+  write_us_per_level: 1.5
+  read_us: 20
+  take_us_per_level: 0.5
+  deliver_us: 5
+  dead_letter_us: 60
+  long_mailbox_us_per_level: 25
+  declare_us: 1000
+  message_bytes: 50
+  cached_messages: 5000
+  cached_message_bytes: 6000
+  dead_letter_bytes: 3000
+  queue_bytes: 30000
+quorum:
+  write_us: 25
+  transient_write_us: 25
+  us_per_kb: 7
+  priority_us: 0
+  write_us_per_level: 0
+  read_us: 0
+  take_us_per_level: 0
+  deliver_us: 15
+  dead_letter_us: 25
+  long_mailbox_us_per_level: 5
+  declare_us: 10000
+  message_bytes: 300
+  cached_messages: 500000
+  cached_message_bytes: 600
+  dead_letter_bytes: 500
+  queue_bytes: 100000

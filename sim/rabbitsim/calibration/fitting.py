@@ -1,0 +1,162 @@
+"""Least squares on the logarithms of the costs, through the simulator itself."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+from scipy.optimize import least_squares
+
+from rabbitsim.calibration.loads import (
+    TOLERANCES,
+    Load,
+    Measurement,
+    load_scenario_for,
+    measured_figures,
+    predict,
+)
+from rabbitsim.profiles import Profile
+from rabbitsim.profiles.model import Measured
+
+Vector = npt.NDArray[np.float64]
+MOST_MESSAGES = 30_000  # a larger load is simulated as fewer, heavier messages
+STEP = 0.1  # of a logarithm, for slopes: smaller steps would see only rounding
+PRIOR_WEIGHT = 0.25  # a cost that is e times off its starting value weighs as much as a 10% error
+
+
+def fit(
+    measurements: Sequence[Measurement],
+    base: Profile,
+    version: str = "4.2",
+    memory_weight: float = 1.0,
+    progress: Callable[[], object] = lambda: None,
+) -> Profile:
+    """`base` with the costs that `measurements` bear on fitted to them. The rest go in `from_reference`."""
+    declares = [each for each in measurements if each["load"]["mechanism"] == "declare"]
+    cases = [_Case(each, memory_weight) for each in measurements if each not in declares]
+    start = base.parameters()
+    names = [name for name, value in start.items() if value > 0 and any(name in case.costs for case in cases)]
+
+    def profile_at(logs: Vector) -> Profile:
+        return base.changed(
+            {name: min(start[name] * math.exp(log), 1e6) for name, log in zip(names, logs, strict=True)}
+        )
+
+    timed = np.array(["_us" in name for name in names])
+
+    def prior(logs: Vector) -> Vector:
+        # A machine that is slower at everything alike is not held against the fit.
+        return PRIOR_WEIGHT * (logs - timed * logs[timed].mean())
+
+    def errors(logs: Vector) -> Vector:
+        profile = profile_at(logs)
+        return np.concatenate([*(case.errors(profile) for case in cases), prior(logs)])
+
+    def slopes(logs: Vector) -> Vector:
+        here = profile_at(logs)
+        before = [case.errors(here) for case in cases]
+        columns = []
+        for name, step in zip(names, STEP * np.eye(len(names)), strict=True):
+            moved = profile_at(logs + step)
+            changes = [
+                case.errors(moved) - old if name in case.costs else 0 * old
+                for case, old in zip(cases, before, strict=True)
+            ]
+            columns.append(np.concatenate([*changes, prior(step)]) / STEP)
+        progress()
+        return np.column_stack(columns)
+
+    logs = least_squares(errors, np.zeros(len(names)), slopes, (-7, 7), ftol=0.02, max_nfev=10).x
+    fitted = {name: profile_at(logs).parameters()[name] for name in names} | _declare_costs(declares)
+    if "quorum.write_us" in fitted:  # a quorum queue writes every message to its log
+        fitted["quorum.transient_write_us"] = fitted["quorum.write_us"]
+    settings = ("node.cores", "node.idle_mb", "node.watermark_mb")
+    return base.changed(
+        {name: float(f"{value:.3g}") for name, value in fitted.items()},
+        from_reference=[name for name, value in start.items() if value and name not in (*fitted, *settings)],
+        measured=_range_of([each["load"] for each in measurements], version),
+    )
+
+
+class _Case:
+    """One measurement, and how far a profile is from it."""
+
+    def __init__(self, measurement: Measurement, memory_weight: float) -> None:
+        load = measurement["load"]
+        self.real = measured_figures(measurement)
+        self.costs = _costs_borne_on(load)
+        self.memory_weight = memory_weight
+        count = min(load["count"], MOST_MESSAGES)
+        self.weight = load["count"] / count
+        rate = {"rate": load["rate"] / self.weight} if "rate" in load else {}
+        self.scenario = load_scenario_for({**load, "count": count, **rate})
+
+    def errors(self, profile: Profile) -> Vector:
+        """In units of each figure's tolerance."""
+        predicted = predict(self.scenario, _for_heavier_messages(profile, self.weight))
+        predicted["memory_growth_mb"] *= self.weight
+        errors = []
+        for name, real in self.real.items():
+            factor, slack = TOLERANCES[name]
+            weight = self.memory_weight if name == "memory_growth_mb" else 1
+            errors.append(weight * math.log((predicted[name] + slack) / (real + slack), factor))
+        return np.array(errors)
+
+
+def _for_heavier_messages(profile: Profile, weight: float) -> Profile:
+    """For a run in which each message stands for `weight` of them. Its memory is to be multiplied afterwards."""
+
+    def scaled(name: str, value: float) -> float:
+        if name.endswith(("long_mailbox", "cached_messages", "queue_bytes")):
+            return max(1, value / weight)
+        if name.endswith("per_tie"):
+            return value * weight**2
+        return value * weight if "_us" in name and name != "node.latency_us" else value
+
+    return profile.changed(
+        {name: min(scaled(name, value), 1e6) for name, value in profile.parameters().items()}
+    )
+
+
+def _costs_borne_on(load: Load) -> set[str]:
+    queue_type, mechanism = load.get("queue_type", "classic"), load["mechanism"]
+    keys = ["write_us" if load.get("persistent", True) else "transient_write_us", "deliver_us"]
+    others = {"channel.publish_us", "channel.deliver_us"}
+    if load.get("backlog_first") or mechanism == "queue-ttl":
+        keys += ["read_us", "message_bytes", "cached_message_bytes"]
+        keys += ["cached_messages"] if queue_type == "classic" else []
+    if "size" in load:
+        keys += ["us_per_kb"]
+        others |= {"channel.us_per_kb"} | ({"plugin.store_us_per_kb"} if mechanism == "plugin" else set())
+    if "max_priority" in load:
+        keys += ["priority_us", "write_us_per_level", "take_us_per_level"]
+    if mechanism != "direct":
+        keys += ["long_mailbox_us_per_level"]
+        others |= {"node.mailbox_bytes", "node.long_mailbox"}
+    if mechanism == "queue-ttl":
+        keys += ["dead_letter_us", "dead_letter_bytes"]
+    if mechanism == "plugin":
+        others |= {"plugin.store_us", "plugin.store_us_per_tie", "plugin.release_us", "plugin.message_bytes"}
+    return others | {f"{queue_type}.{key}" for key in keys}
+
+
+def _declare_costs(measurements: Sequence[Measurement]) -> dict[str, float]:
+    costs = {}
+    for measurement in measurements:
+        load, runs = measurement["load"], measurement["runs"]
+        for key, figure in (("declare_us", "declare_s"), ("queue_bytes", "memory_growth_mb")):
+            each = float(np.median([run[figure] for run in runs])) * 1e6 / load["count"]
+            if each > 0:
+                costs[f"{load.get('queue_type', 'classic')}.{key}"] = min(each, 1e6)
+    return costs
+
+
+def _range_of(loads: Sequence[Load], version: str) -> Measured:
+    traffic = [load for load in loads if load["mechanism"] != "declare"]
+    return Measured(
+        version=version,
+        messages_held=max(load["count"] for load in traffic),
+        size_bytes=max(load.get("size", 128) for load in traffic),
+        max_priority=max(load.get("max_priority", 0) for load in traffic),
+        queues=max(load.get("hops", 1) + 1 if load in traffic else load["count"] for load in loads),
+    )
