@@ -1,7 +1,7 @@
 """Where a run goes beyond what its profile measured, or what the delay plugin is made for."""
 
 from rabbitsim.analysis.record import Record
-from rabbitsim.core.arguments import CLASSIC
+from rabbitsim.core.options import CLASSIC
 from rabbitsim.scenario import Scenario
 
 PLUGIN_DESIGN_LIMIT = 100_000

@@ -10,9 +10,11 @@ from rabbitsim.core.clock import NEVER
 from rabbitsim.core.history import NODE_COLUMNS, QUEUE_COLUMNS
 from rabbitsim.core.node import Node
 from rabbitsim.core.queue import Queue
+from rabbitsim.definitions import standing_findings
 from rabbitsim.findings import Finding
 from rabbitsim.profiles import Profile
 from rabbitsim.scenario.traffic import Traffic
+from rabbitsim.workload.publisher import Publisher
 
 
 class Incident(NamedTuple):
@@ -57,7 +59,8 @@ class Load(NamedTuple):
     watermark_bytes: int
     blocked_us: int
     alarm_us: int
-    still_blocked: bool
+    still_blocked: list[tuple[str, int, int]]
+    """Each publisher that the memory alarm held at the end, how many it never sent, and the first of those."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,14 @@ class Record:
     queues_created: int
     plugin_writes: int
     peak_in_plugin: int
+    delayed_exchanges: list[str]
+    """Those that held a message."""
     largest_bytes: int | None
     load: Load | None
 
 
 def take_record(
-    node: Node, profile: Profile, end_us: int, traffic: Traffic | None, standing: list[Finding]
+    node: Node, profile: Profile, end_us: int, traffic: Traffic | None, left_out: list[Finding]
 ) -> Record:
     """Call it after `messages_frame`, which closes the history's last bin."""
     history, machine = node.history, node.machine
@@ -99,7 +104,7 @@ def take_record(
             costs.watermark_bytes,
             machine.blocked_us,
             machine.alarm_us,
-            len(machine.on_relief) > 0,
+            [_unsent(each, traffic) for each in machine.on_relief if traffic and isinstance(each, Publisher)],
         )
     streams = () if traffic is None else traffic.streams.values()
     return Record(
@@ -116,14 +121,20 @@ def take_record(
         queues={
             name: _facts(queue) for name, queue in node.queues.items() if queue.consumed or name in subjects
         },
-        standing=standing,
+        standing=[*left_out, *standing_findings(node)],
         peak_queues=history.peak_queues,
         queues_created=history.queues_declared,
         plugin_writes=node.plugin.stored,
         peak_in_plugin=node.plugin.peak_pending,
+        delayed_exchanges=[name for name, exchange in node.exchanges.items() if exchange.plugin_number >= 0],
         largest_bytes=max((int(stream.size.max(initial=0)) for stream in streams), default=None),
         load=load,
     )
+
+
+def _unsent(publisher: Publisher, traffic: Traffic) -> tuple[str, int, int]:
+    numbers = traffic.streams[publisher.name].number[publisher.sent :]
+    return publisher.name, len(numbers), int(numbers[0])
 
 
 def _facts(queue: Queue) -> QueueFacts:

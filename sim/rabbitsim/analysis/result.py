@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from rabbitsim.analysis import display, storage
+from rabbitsim.analysis import display, storage, story
 from rabbitsim.analysis.diagnosis import diagnose
 from rabbitsim.analysis.frame import messages_frame
 from rabbitsim.analysis.record import Hop, Record, take_record
@@ -117,6 +117,20 @@ class Result:
         """The whole broker over time, in the same steps: messages delayed, memory, and time blocked so far."""
         frame = self._timeline.broker_frame()
         return frame if "memory" in self.summary else frame[["time", "delayed", "peak_delayed"]]
+
+    def explain(self, message: int | str | None = None, *, id: object = None) -> story.Story:
+        """One message's story hop by hop, with what it waited behind. Give its number, or its id.
+
+        A scenario is run again with that message traced, which takes as long as the first time.
+        """
+        number = story.find_message(self._frame, message, id)
+        if self.scenario is not None:
+            return story.tell(self._frame, number, story.replayed_hops(self.scenario, self._frame, number))
+        if self.summary["seed"] is not None:
+            raise InputError(
+                "this result's trace was a DataFrame, which is not saved; run it again to explain"
+            )
+        return story.tell(self._frame, number, self._hops)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the result to `folder`, for `rabbitsim.load`. If that fails, an earlier one there stays whole."""

@@ -1,7 +1,6 @@
 """The columns of the `messages` frame as arrays, whole or in groups."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,15 +56,6 @@ class Rows:
         for part in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
             if codes[part[0]] >= 0:
                 yield int(codes[part[0]]), self._take(part)
-
-    @cached_property
-    def by_queue(self) -> dict[str, "Rows"]:
-        """The rows of each queue from which a consumer got any."""
-        queue = self["queue"]
-        consumed = np.zeros(len(self.frame["queue"].cat.categories) + 1, bool)
-        consumed[queue[self["delivered"] >= 0]] = True
-        codes = queue if consumed[:-1].all() else np.where(consumed[queue], queue, -1)
-        return {self.name("queue", code): rows for code, rows in self.groups(codes)}
 
     def _take(self, positions: Array) -> "Rows":
         return Rows(self.frame, positions if isinstance(self._index, slice) else self._index[positions])
