@@ -15,6 +15,7 @@ from player import REPLY_TO, STIRS, Json
 ROUND_S = 8
 WINDOW_S = 1.8
 TTLS_MS = [6000, 6000, 14000]
+QUORUM_EXPIRES_MS = 7500  # these expire on a five-second tick, and this keeps clear of it
 BACK_UP_S = 32  # the round after a restart; no timer may be due before it
 
 
@@ -52,6 +53,7 @@ class Generator:
         self.declared: dict[str, Json] = {}
         self.bindings: list[Json] = []
         self.consumers: list[tuple[str, str]] = []
+        self.cancelled: list[tuple[str, str]] = []
         self.readers = ["b.1"]  # channels that may hold deliveries
         self.policies: list[str] = []
         self.actions: list[Json] = []
@@ -113,7 +115,7 @@ class Generator:
 
     def moves(self) -> dict[Callable[[], object], float]:
         optional = {
-            self.consume: 3, self.cancel: 1, self.qos: 1, self.close: 1, self.recover: 0.7,
+            self.consume: 3, self.cancel: 1.5, self.qos: 1, self.close: 1, self.recover: 0.7,
             self.transact: 2.5, self.set_policy: 1.2, self.clear_policy: 0.5, self.bind: 1, self.unbind: 0.7,
             self.purge: 0.4, self.delete_queue: 0.5, self.delete_exchange: 0.4, self.declare_queue: 1,
             self.declare_exchange: 0.5, self.reply: 1, self.fail: 0.7,
@@ -134,18 +136,19 @@ class Generator:
         for name in self.queues:
             self.add("count", queue=name)
         if self.chance(0.7):
-            self.add("close", "b")
+            self.close_readers()
         for name in self.queues:
             self.add("drain", queue=name)
 
     # Names
 
-    def queue(self) -> str:
-        return self.pick(values.ODD_NAMES) if self.odd(0.2) else self.pick(self.queues)
+    def queue(self, declaring: bool = False) -> str:
+        odd_names = values.ODD_NAMES if declaring else values.ODD_NAMES + values.BROKEN_NAMES
+        return self.pick(odd_names) if self.odd(0.2) else self.pick(self.queues)
 
     def exchange(self) -> str:
         if self.odd(0.3):
-            return self.pick([*values.ODD_NAMES, "amq.rabbitmq.trace"])
+            return self.pick([*values.ODD_NAMES, *values.BROKEN_NAMES, "amq.rabbitmq.trace"])
         return self.pick(list(values.STANDARD_EXCHANGES if self.chance(0.05) else self.exchanges))
 
     def routing_key(self) -> str:
@@ -180,15 +183,15 @@ class Generator:
             chosen["max-length-bytes"] = self.pick([0, 3, 8, 12, 30])
         if self.likes("overflow"):
             chosen["overflow"] = self.pick(["drop-head", "reject-publish", "reject-publish-dlx"])
-        if self.ttls_ms and self.likes("expires", 0.25):
-            chosen["expires"] = self.pick(self.ttls_ms)
+        if self.shape == "timed" and self.quorum_share in (0, 1) and self.likes("expires", 0.3):
+            chosen["expires"] = QUORUM_EXPIRES_MS if quorum else self.pick(self.ttls_ms)
         if quorum and self.likes("delivery limit", 0.6):
             chosen["delivery-limit"] = self.pick([-1, 0, 1, 1, 2])
         return chosen
 
     def declare_queue(self, name: str | None = None) -> None:
         again = name is None
-        name = self.queue() if name is None else name
+        name = self.queue(declaring=True) if name is None else name
         if name in self.declared and self.chance(0.8):
             spec = dict(self.declared[name])
         else:
@@ -272,7 +275,7 @@ class Generator:
         name = self.queue()
         self.add("queue_delete", queue=name, if_unused=self.chance(0.2), if_empty=self.chance(0.2))
         if self.chance(0.8):
-            self.declare_queue(name)
+            self.declare_queue(name.strip().replace("\r", ""))
 
     def delete_exchange(self) -> None:
         name = self.exchange()
@@ -374,7 +377,7 @@ class Generator:
     # Consuming
 
     def count(self) -> None:
-        self.add("count", self.pick(["a.1", "a.1", "b.1"]), queue=self.queue())
+        self.add("count", self.pick(["a.1", "a.1", "b.1"]), queue=self.queue(declaring=True))
 
     def get(self) -> None:
         name = self.queue()
@@ -384,18 +387,20 @@ class Generator:
 
     def consume(self) -> None:
         name = self.queue()
-        on = self.reader(name)
+        on, tag = self.reader(name), f"c{len(self.actions):02}"
+        if self.cancelled and self.likes("old tags"):
+            on, tag = self.cancelled.pop()
         if self.likes("prefetch", 0.9):
             self.add("basic_qos", on, prefetch_count=self.pick([1, 1, 2, 3]))
         arguments = {"x-priority": self.pick([-1, 0, 1, 5])} if self.likes("consumer priority", 0.3) else {}
         if self.odd(0.7):
             arguments |= self.odd_entry(values.ODD_CONSUMER_ARGUMENTS)
-        self.consumers.append((on, f"c{len(self.actions):02}"))
+        self.consumers.append((on, tag))
         self.add(
             "basic_consume",
             on,
             queue=name,
-            consumer_tag=self.consumers[-1][1],
+            consumer_tag=tag,
             auto_ack=self.likes("auto-ack", 0.2),
             exclusive=self.likes("exclusive consumers", 0.1),
             arguments=arguments,
@@ -404,6 +409,7 @@ class Generator:
     def cancel(self) -> None:
         if self.consumers:
             on, tag = self.consumers.pop(self.random.randrange(len(self.consumers)))
+            self.cancelled.append((on, tag))
             self.add("basic_cancel", on, consumer_tag=tag)
 
     def qos(self) -> None:
@@ -431,7 +437,15 @@ class Generator:
         self.add("basic_recover", self.recent_reader(), requeue=not self.odd())
 
     def close(self) -> None:
-        self.add("close", self.pick([self.recent_reader()] * 5 + ["b", "a", "a.1"]))
+        if self.chance(0.1):
+            self.close_readers()
+        else:
+            self.add("close", self.pick([self.recent_reader()] * 5 + ["a", "a.1"]))
+
+    def close_readers(self) -> None:
+        """One by one: channels that close together race for each other's messages."""
+        for on in [*sorted(set(self.readers))[1:], "b"]:
+            self.add("close", on)
 
     def fail(self) -> None:
         """pika cancels consumers before it closes a channel. An error closes one without that."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import socket
 import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from generator import WINDOW_S
 from nodes import Node
@@ -22,6 +24,7 @@ Run = list[Json]  # one result per step
 AT_ONCE = 150
 PER_RESTART = 60
 TRIES = 5
+HANG_S = 30
 
 
 class Late(Exception):
@@ -57,6 +60,10 @@ def restarts(steps: Steps) -> bool:
     return any(step["op"] == "restart" for step in steps)
 
 
+def duration_s(steps: Steps) -> float:
+    return max((step.get("until", 0) for step in steps), default=0)
+
+
 class SharedRestart(RealBroker):
     """The node restarts once, when all the programs of a batch have asked for it."""
 
@@ -64,6 +71,21 @@ class SharedRestart(RealBroker):
         super().__init__(f"{node.url}?heartbeat=0", node.management)
         self.barrier = barrier
         self.has_waited = False
+        self.connections: list[Any] = []
+        self.hung = False
+
+    def connect(self) -> Any:
+        if self.hung:
+            raise TimeoutError("the broker left an earlier step unanswered")
+        self.connections.append(super().connect())
+        return self.connections[-1]
+
+    def hang_up(self) -> None:
+        """Frees a player that waits for an answer that is not coming."""
+        self.hung = True
+        for connection in self.connections:
+            with suppress(AttributeError, OSError):
+                connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
 
     def restart(self) -> None:
         self.has_waited = True
@@ -105,7 +127,7 @@ class Recorder:
         barrier = threading.Barrier(len(batch) or 1, self.node.restart)
         with ThreadPoolExecutor(AT_ONCE) as pool:
             futures = []
-            for steps in sorted(batch, key=lambda steps: -max(step.get("until", 0) for step in steps)):
+            for steps in sorted(batch, key=duration_s, reverse=True):
                 futures.append(pool.submit(self.run, steps, barrier))
                 time.sleep(1 / self.per_second)
             for future in futures:
@@ -113,6 +135,8 @@ class Recorder:
 
     def run(self, steps: Steps, barrier: threading.Barrier) -> None:
         with closing(SharedRestart(self.node, barrier)) as target:
+            watchdog = threading.Timer(duration_s(steps) + HANG_S, target.hang_up)
+            watchdog.start()
             try:
                 run = play(steps, target)
             except Late:
@@ -121,6 +145,8 @@ class Recorder:
                     with suppress(threading.BrokenBarrierError):
                         target.restart()
                 return
+            finally:
+                watchdog.cancel()
         if barrier.broken:
             return
         with self.lock, self.path.open("a") as file:

@@ -1,4 +1,4 @@
-"""Cut a program down while it keeps a property. Candidates are tried in batches, since real runs mostly sleep."""
+"""Cut a program down while it keeps a property. Candidates go in batches, as real runs mostly sleep."""
 
 from __future__ import annotations
 

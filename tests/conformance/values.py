@@ -8,7 +8,8 @@ COUNTS = [-1, 0, 1, 2**31, 2**63 - 1]
 ROUTING_KEYS = ["a", "a", "b", "a.b", "q1", "q2"]
 ODD_ROUTING_KEYS = ["", ".", "a.", ".b", "a..b", "a.b.c", "*", "#", "a.*", "A", "é", "k" * 255]
 PATTERNS = ["#", "#", "*", "a", "a.*", "a.#", "*.b", "#.b", "*.*", "#.#", "*.#", "a.#.b", "", "a*", "#.*.#"]
-ODD_NAMES = ["", "amq.x", "amq.direct", "amq.", "q1\n", "e\r1", "Q1", "é", "n" * 255, "amq.rabbitmq.reply-to"]
+ODD_NAMES = ["", "amq.x", "amq.direct", "amq.", "Q1", "é", "n" * 255, "amq.rabbitmq.reply-to"]
+BROKEN_NAMES = ["q1\n", "e\r1"]  # not for queue_declare, where pika would wait for the same name to come back
 STANDARD_EXCHANGES = {
     "amq.direct": "direct",
     "amq.fanout": "fanout",
@@ -81,7 +82,7 @@ ODD_POLICY_KEYS = {
     "unknown": [1],
 }
 ODD_EXPIRATIONS = [
-    "", "-1", "-0", "+0", "00", "1.5", "1e9", " 1", "1 ", "x", "1_0", "٣",
+    "", "-1", "-0", "+0", "00", "1.5", "1e9", " 1", "1 ", "x", "1_0", "²",
     f"+{HOUR_MS}", f"0{HOUR_MS}", str(2**32), str(TEN_YEARS_MS), str(TEN_YEARS_MS + 1),
 ]  # fmt: skip
 HEADER_VALUES = [1, 1, 2, "1", "v", True, None, 2**40, {"$bytes": "v"}, {"$decimal": "1"}, [1], {"k": 1}]

@@ -5,7 +5,15 @@ from __future__ import annotations
 from rabbitsim.core.clock import NEVER
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import INTERNAL_ERROR, NOT_IMPLEMENTED, PRECONDITION_FAILED, AmqpError, named
-from rabbitsim.core.options import CLASSIC, CONSUMER_ARGUMENTS, QUEUE_ARGUMENTS, STREAM, Option
+from rabbitsim.core.options import (
+    CLASSIC,
+    CONSUMER_ARGUMENTS,
+    MASTER_LOCATORS,
+    QUEUE_ARGUMENTS,
+    STREAM,
+    Option,
+)
+from rabbitsim.core.tables import choice_fault
 from rabbitsim.core.versions import Rules
 
 
@@ -27,13 +35,21 @@ def checked_queue_type(queue: str, arguments: Table, rules: Rules) -> str:
     if "x-dead-letter-routing-key" in arguments and "x-dead-letter-exchange" not in arguments:
         _refuse("x-dead-letter-routing-key", queue, "routing_key_but_no_dlx_defined")
     _check(queue, queue_type, arguments, options)
-    if "x-queue-master-locator" in arguments and not rules.allows_master_locator:
+    return str(queue_type)
+
+
+def check_master_locator(queue: str, locator: object, exclusive: bool, rules: Rules) -> None:
+    if not rules.allows_master_locator:
         raise AmqpError(
             INTERNAL_ERROR,
             f"Feature `queue_master_locator` is deprecated: on RabbitMQ {rules.version} "
             f"{named('queue', queue)} needs x-queue-leader-locator instead",
         )
-    return str(queue_type)
+    fault = choice_fault(locator, MASTER_LOCATORS.split("|"))
+    if fault is not None and not exclusive and not rules.locators_are_merged:
+        raise AmqpError(
+            INTERNAL_ERROR, f"invalid arg 'x-queue-master-locator' for {named('queue', queue)}: {fault}"
+        )
 
 
 def check_consumer_arguments(queue: str, queue_type: str, arguments: Table, rules: Rules) -> None:

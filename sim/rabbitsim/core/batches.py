@@ -18,7 +18,7 @@ def on_answer(unacked: Unacked, tags: list[int]) -> list[tuple[Consumer, list[in
 
 def on_close(unacked: Unacked, rules: Rules) -> list[tuple[Consumer, list[int]]]:
     """This matters only to quorum queues, which put returned messages in the order of their return."""
-    by_tag = rules.quorum_returns_by_tag
+    by_tag = rules.quorum_orders_consumers_by_tag
     return sorted(_by_consumer(unacked, unacked.tags(NEVER)), key=lambda batch: _seniority(batch, by_tag))
 
 

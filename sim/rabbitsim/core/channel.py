@@ -73,6 +73,9 @@ class Channel(Declaring):
         self._global_used: i64 = 0
         self._busy_us = node.clock.now_us
         self._served_by: dict[str, Queue] = {}  # these notice the channel's end though it has left them
+        self._cancelled: dict[
+            str, Consumer
+        ] = {}  # that held messages; the same tag takes up where they left off
         self._replies: ReplyQueue | None = None
         self._confirmed: i64 = -1  # -1 until confirm mode
         self._transaction: Transaction | None = None
@@ -238,7 +241,10 @@ class Channel(Declaring):
             found = self._queue(queue)
             self._check_consumer(found, exclusive, arguments)
         tag = consumer_tag or self.topology.generate_name("amq.ctag-")
-        consumer = self.consumers[tag] = self._new_consumer(found, tag, no_ack, arguments)
+        consumer = self._cancelled.pop(tag, None)
+        if consumer is None or consumer.queue is not found or consumer.unacked == 0 or no_ack:
+            consumer = self._new_consumer(found, tag, no_ack, arguments)
+        self.consumers[tag] = consumer
         consumer.exclusive = exclusive
         consumer.priority = int(arguments.get("x-priority", 0))
         consumer.prefetch = self._prefetch
@@ -276,6 +282,8 @@ class Channel(Declaring):
             self._unsubscribe(consumer)
             self._delete_if_abandoned(consumer.queue)
             if self._exists(consumer.queue):
+                if consumer.unacked > 0:
+                    self._cancelled[consumer_tag] = consumer
                 if consumer.served:
                     self._served_by[consumer.queue.name] = consumer.queue
                 consumer.queue.after_cancel()

@@ -106,6 +106,8 @@ class ClassicQueue(Queue):
         self.resume()
 
     def subscribe(self, consumer: Consumer) -> None:
+        # A tag that is used again starts with full credit, and earns more from its old messages.
+        consumer.prefetch = min(consumer.prefetch + consumer.unacked, NEVER)
         self._wake()
         super().subscribe(consumer)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import (
     ACCESS_REFUSED,
+    INTERNAL_ERROR,
     NOT_FOUND,
     NOT_IMPLEMENTED,
     PRECONDITION_FAILED,
@@ -18,7 +19,7 @@ from rabbitsim.core.ledger import DELETED
 from rabbitsim.core.options import QUORUM
 from rabbitsim.core.process import Process
 from rabbitsim.core.queue import Queue
-from rabbitsim.core.replies import REPLY_TO
+from rabbitsim.core.replies import REPLY_ADDRESS, REPLY_TO
 from rabbitsim.core.topology import refuse_default_exchange
 
 if TYPE_CHECKING:
@@ -81,6 +82,10 @@ class Declaring:
         name = _one_line(name)
         if name.startswith(REPLY_TO):
             if name != REPLY_TO and name not in self.topology.reply_queues:
+                if self.node.rules.replies_are_queued and REPLY_ADDRESS.fullmatch(name) is None:
+                    raise AmqpError(
+                        INTERNAL_ERROR, f"'{name}' is not a reply address that this node gave out"
+                    )
                 raise AmqpError(NOT_FOUND, f"no {named('queue', name)}")
             self._last_queue = name
             return name, 0, 1

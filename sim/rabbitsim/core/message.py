@@ -21,7 +21,7 @@ TWO_COUNTS: Final = 2
 
 
 @final
-@mypyc_attr(acyclic=True)  # keeps millions of messages out of the cycle collector
+@mypyc_attr(acyclic=True, free_list_len=1)  # keeps millions of messages out of the cycle collector
 class Message:
     # Narrow fields keep a message small, since millions are held.
     def __init__(self, envelope: Envelope, number: i32, row: i32, size: i32, priority: i16) -> None:
@@ -69,7 +69,7 @@ class Message:
 
     def touch(self) -> i64:
         """Read from each cache line of the message."""
-        return self.order + self.enqueued_us + i64(self.priority)
+        return self.expires_us + i64(self.size) + i64(self.priority)
 
     def properties(self) -> Table:
         """The properties as a consumer sees them. Broker-written headers are built only here."""

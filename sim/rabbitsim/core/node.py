@@ -43,6 +43,7 @@ class Node:
         self.journal = Journal(self.clock)
         self.history = History(self.clock, self.machine)
         self.clock.observer = self.history
+        self.started_us: i64 = 0
         self.last_accepted_us: i64 = 0
         self.connections: dict[Connection, None] = {}
         self.exchanges: dict[str, Exchange] = {}
@@ -102,6 +103,7 @@ class Node:
 
     def start(self) -> None:
         self.running = True
+        self.started_us = self.clock.now_us
         self.plugin.start()
         for queue in list(self.queues.values()):
             queue.start()
@@ -124,9 +126,9 @@ class Node:
             self.journal.report("lost-on-restart", queue, message, detail)
         self.finish(message, outcome)
 
-    def note_lag(self, code: str, subject: str, message: Message, lag_us: i64) -> None:
+    def note_lag(self, code: str, subject: str, message: Message, lag_us: i64, detail: str = "") -> None:
         if lag_us > NOTICEABLE_LAG_US:
-            self.journal.report(code, subject, message, "", lag_us)
+            self.journal.report(code, subject, message, detail, lag_us)
 
     def write_pending(self) -> None:
         """Give the copies that are still in the broker their rows, as things stand."""

@@ -15,6 +15,7 @@ LARGEST: Final = 2**64
 OVERFLOWS: Final = "drop-head|reject-publish|reject-publish-dlx"
 STRATEGIES: Final = "at-most-once|at-least-once"
 LOCATORS: Final = "client-local|balanced|random|least-leaders"
+MASTER_LOCATORS: Final = "client-local|min-masters|random"
 
 
 @final
@@ -106,7 +107,7 @@ def _policy_keys(rules: Rules) -> dict[str, Option]:
     options["queue-leader-locator"] = Option(LOCATORS, BOTH if rules.locators_are_merged else QUORUM)
     if rules.allows_master_locator:
         options["queue-master-locator"] = Option(
-            LOCATORS + "|min-masters" if rules.locators_are_merged else "any", CLASSIC
+            LOCATORS + "|min-masters" if rules.locators_are_merged else MASTER_LOCATORS, CLASSIC
         )
     if rules.has_mirroring_policies:
         options["ha-mode"] = Option("all|exactly|nodes", CLASSIC)

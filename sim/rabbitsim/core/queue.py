@@ -160,6 +160,7 @@ class Queue(Station):
             costs = machine.costs.classic if classic else machine.costs.quorum
             extra_levels: i64 = self.top_level if classic else 0
             self.work = QueueWork(Process(machine, self, False), costs, extra_levels, self.declared.durable)
+            self.work.process.name = self.name
             machine.allocate(costs.queue_bytes)
         self.renew_lease()
 
@@ -182,7 +183,7 @@ class Queue(Station):
         messages = self.drain()
         if self.work is not None:
             messages += self.work.process.mailbox.drain()
-            self.work.forget()
+            self.work.catch_up()
             self.work.machine.allocate(-self.work.costs.queue_bytes)
             self.work.process.station = None
         # These refer back to the queue, which would otherwise wait for the cycle collector.
@@ -305,6 +306,9 @@ class Queue(Station):
             journal.count(self._blocking, message, late_us, self._blocker)
             if message.traced:
                 journal.hop(message, "head-of-line-blocking", self.name, str(self._blocker))
+        if self.work is not None:
+            lag_us = self.clock.now_us - max(message.expires_us, self._blocked_until_us, self.node.started_us)
+            self.node.note_lag("queue-overloaded", self.name, message, lag_us)
         self.note_head_left(message, message.expires_us)
         self.dead_letter(message, EXPIRED)
 

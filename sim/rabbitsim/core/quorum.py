@@ -46,6 +46,7 @@ class QuorumQueue(Queue):
         self._counts: u8 = TWO_COUNTS if node.rules.counts_failures else ONE_COUNT
         self._gate = Gate(node.clock)
         self._lingering: i64 = 0  # cancelled consumers and gets, which are counted while they hold messages
+        self._shares_channels = False  # some channel has had two of its consumers
         self._forwarder: Forwarder | None = None
         self._started_us: i64 = node.clock.now_us
         self._weighs_properties = self._needs_property_sizes()
@@ -112,6 +113,8 @@ class QuorumQueue(Queue):
                 self._count_ready(message)
 
     def run(self) -> None:
+        if self._shares_channels and self.tally.ready > 1:
+            self._deal()
         while (
             self._expire_heads()
             and self.tally.ready > 0
@@ -129,6 +132,25 @@ class QuorumQueue(Queue):
         self.finish_step()
         if self._forwarder is not None and self.running and self._forwarder.forward():
             self.run()
+
+    def _deal(self) -> None:
+        """Consumers take turns, but each is sent its share in one piece, which shows in a channel's tags."""
+        shares: dict[Consumer, list[Message]] = {}
+        while self._expire_heads() and self.tally.ready > 0 and not self.must_wait():
+            consumer = self.line.take()
+            if consumer is None:
+                break
+            shares.setdefault(consumer, []).append(self._fetch())
+            consumer.unacked += 1
+            if consumer.has_room():
+                self.line.join(consumer)
+        by_tag = self.node.rules.quorum_orders_consumers_by_tag
+        for consumer in sorted(shares, key=lambda each: (each.tag if by_tag else "", each.serial)):
+            consumer.unacked -= len(shares[consumer])
+            for message in shares[consumer]:
+                self.hand_over(consumer, message)
+            if consumer.has_room():
+                self.offer(consumer)
 
     def resume(self) -> None:
         retrying = self._retrying
@@ -156,7 +178,7 @@ class QuorumQueue(Queue):
             self.end_delay(message)
             messages.append(message)
         self._retrying = None
-        self._other_bytes = 0
+        self._other_bytes = self._turn = 0
         return messages
 
     def peek(self) -> list[Message]:
@@ -217,6 +239,10 @@ class QuorumQueue(Queue):
     def subscribe(self, consumer: Consumer) -> None:
         if consumer.prefetch == NEVER:
             consumer.prefetch = MOST_PREFETCH
+        if consumer.unacked > 0:
+            self._lingering -= 1
+        if [each.queue for each in consumer.channel.consumers.values()].count(self) > 1:
+            self._shares_channels = True
         super().subscribe(consumer)
 
     def unsubscribe(self, consumer: Consumer) -> None:

@@ -86,7 +86,7 @@ class Router:
         for exchange in reached:
             onward: list[str] = []
             matched = False
-            if exchange.name == "":
+            if exchange.name == "" and exchange is route.start:  # as an alternate it has no bindings
                 for key in envelope.keys:
                     names[key] = None
             elif exchange.delays and delayed:
@@ -140,10 +140,14 @@ class Router:
             node.plugin.receive(
                 message if last else message.branch(node.ledger.new_row()), route.delays[index]
             )
+        if queues == 1:
+            return route.queues[0].receive(message, sender)
         accepted = True
+        node.dead_letters.hold()
         for index in range(queues):
             if not route.queues[index].receive(
                 message if index == queues - 1 else message.branch(node.ledger.new_row()), sender
             ):
                 accepted = False
+        node.dead_letters.release()
         return accepted

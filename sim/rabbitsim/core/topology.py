@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
-from rabbitsim.core.arguments import checked_queue_type, compared_arguments
+from rabbitsim.core.arguments import check_master_locator, checked_queue_type, compared_arguments
 from rabbitsim.core.classic import ClassicQueue
 from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import (
@@ -183,6 +183,8 @@ class Topology:
                 f"Feature `transient_nonexcl_queues` is deprecated: on RabbitMQ {rules.version} "
                 f"{named('queue', name)} must be durable or exclusive",
             )
+        if "x-queue-master-locator" in arguments:
+            check_master_locator(name, arguments["x-queue-master-locator"], exclusive, rules)
         declared = Declaration(name, type, durable, connection if exclusive else None, auto_delete, arguments)
         if type == QUORUM:
             _check_quorum(declared)

@@ -9,6 +9,7 @@ from mypy_extensions import i64
 from rabbitsim.core.envelope import Envelope
 from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
 from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY
+from rabbitsim.core.options import QUORUM
 from rabbitsim.core.publishing import delay_ms, new_message
 from rabbitsim.core.queue import Queue
 from rabbitsim.core.replies import ReplyQueue
@@ -64,11 +65,24 @@ class Transaction:
     def _send(self, channel: Channel, envelope: Envelope, route: Route, mandatory: bool, sent: bool) -> bool:
         if mandatory and not route.reaches_queue:
             channel.client.on_return(envelope)
-        route = route.to([queue for queue in route.queues if queue.running and not _is_gone(queue)])
+        accepted = True
+        queues: list[Queue] = []
+        for queue in route.queues:
+            namesake = channel.node.queues.get(queue.name)
+            if namesake is queue or (isinstance(queue, ReplyQueue) and queue.consumers):
+                queues.append(queue)
+            elif namesake is not None and queue.declared.type != QUORUM:
+                accepted = False  # deleted and declared again, which looks like a crash
+            elif namesake is not None and namesake.declared.type == QUORUM:
+                queues.append(namesake)
+        route = route.to(queues)
         if sent and route.leads_nowhere():
-            return True
-        return channel.send_along(new_message(envelope, channel.connection), route)
-
-
-def _is_gone(queue: Queue) -> bool:
-    return isinstance(queue, ReplyQueue) and not queue.consumers
+            return accepted
+        message = new_message(envelope, channel.connection)
+        # A quorum queue's refusal comes while the commit is still being sent, and the channel forgets it.
+        forgotten = [
+            queue
+            for queue in route.queues
+            if queue.declared.type == QUORUM and queue.is_full(message, channel.sender)
+        ]
+        return (channel.send_along(message, route) or bool(forgotten)) and accepted

@@ -57,7 +57,7 @@ class Rules:
         self.unlimited_requeue_goes_last = not since_4_3
         self.dead_letters_keep_failures = since_4_0
         self.quorum_ranks_consumers = since_4_0  # single active ones, by priority and prefetch
-        self.quorum_returns_by_tag = not since_4_0  # a closed channel's messages; later by age of consumer
+        self.quorum_orders_consumers_by_tag = not since_4_0  # later by age
         self.quorum_drops_newest_first = not since_4_0  # the order in which one trim sends its dead letters
         self.lifting_a_limit_admits_publishers = since_4_0
         self.quorum_policy_sets_expiry = not since_4_0  # even over a shorter argument
