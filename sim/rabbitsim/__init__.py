@@ -11,9 +11,13 @@ if TYPE_CHECKING:
     from rabbitsim.analysis.result import run as run
     from rabbitsim.broker import Broker as Broker
     from rabbitsim.broker import Stalled as Stalled
+    from rabbitsim.scenario import Scenario as Scenario
+    from rabbitsim.scenario import load_scenario as load_scenario
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
+    "Scenario": "scenario",
+    "load_scenario": "scenario",
     "Broker": "broker",
     "Stalled": "broker",
     "Result": "analysis.result",
