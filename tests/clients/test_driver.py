@@ -1,6 +1,8 @@
+import math
 import random
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import simpy
 from pandas.testing import assert_frame_equal
@@ -77,6 +79,20 @@ def test_env_run_ends_when_the_work_does_and_not_at_the_ack_timeout(broker):
     env.process(worker())
     env.run()
     assert env.now == 62
+
+
+def test_a_process_may_sleep_for_ever_and_count_in_numpy(broker):
+    channel = broker.channel()
+    delayed_exchange(channel)
+
+    def process():
+        yield broker.env.timeout(np.int64(3))
+        publish_later(channel, 5)
+        yield broker.env.timeout(math.inf)
+
+    broker.env.process(process())
+    broker.advance(8)
+    assert ready_count(channel) == 1
 
 
 def test_an_earlier_timer_supersedes_the_wake_up(broker):

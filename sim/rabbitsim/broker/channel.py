@@ -69,6 +69,8 @@ class Channel:
     def close(self) -> None:
         """Requeue what is unacknowledged, and delete this channel's exclusive queues."""
         self._port.enter()
+        for consumer_tag in self.consumer_tags:  # as pika does, which decides what a successor gets first
+            self.basic_cancel(consumer_tag)
         self._receiver.shut(None)
         self._port.release()
 

@@ -20,6 +20,7 @@ from rabbitsim.core.clock import NEVER, Clock
 # the case of the acknowledgement timeout. So one that is this far off waits until nothing else comes first.
 _FAR_US: Final = 1_000_000
 _LAST: Final = EventPriority(NORMAL + 1)
+_NEVER_AS_FLOAT: Final = float(NEVER)
 
 
 @final
@@ -41,7 +42,7 @@ class Driver:
 
     def sync(self) -> int:
         """Fire what is due, and return the time. `env.run(until=t)` leaves out the events at `t`."""
-        now_us = round((self.env.now - self._origin) * 1e6)
+        now_us = self._to_us(float(self.env.now))
         if now_us >= self.clock.now_us:
             self.clock.run_until(now_us)
         if self._deferred:
@@ -71,13 +72,12 @@ class Driver:
         self, when_us: int, callback: Callable[[simpy.Event], None], priority: EventPriority = NORMAL
     ) -> simpy.Event:
         """Schedule `callback`. This cannot be undone, so it has to check that it is still wanted."""
-        now = self.env.now
-        when = self._origin + when_us / 1e6
+        now = float(self.env.now)
+        when = self._origin + float(when_us) / 1e6
         delay = when - now
         if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
             delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
-        alarm = Alarm(self.env)
-        alarm.callbacks.append(callback)
+        alarm = Alarm(self.env, callback)
         self.env.schedule(alarm, priority, delay if delay > 0 else 0)
         return alarm
 
@@ -123,8 +123,11 @@ class Driver:
 
     def peek_us(self) -> int:
         """The time of the environment's next event."""
-        when = self.env.peek()
-        return NEVER if when == math.inf else round((when - self._origin) * 1e6)
+        return self._to_us(float(self.env.peek()))
+
+    def _to_us(self, when: float) -> int:
+        since_us = (when - self._origin) * 1e6
+        return int(since_us + 0.5) if since_us < _NEVER_AS_FLOAT else NEVER
 
     def _wake_at(self, due_us: int) -> None:
         self._wake_us = due_us

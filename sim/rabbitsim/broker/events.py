@@ -19,6 +19,11 @@ class Alarm(simpy.Event):
     _ok = True
     _value = None
 
+    def __init__(self, env: simpy.Environment, callback: Listener) -> None:
+        # As SimPy's own timeout does, for speed, this sets the fields itself.
+        self.env = env
+        self.callbacks = [callback]
+
 
 class Listeners(list[Listener]):
     """The callbacks of an event that waits for a delivery.
