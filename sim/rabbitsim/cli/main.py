@@ -93,7 +93,9 @@ def _version() -> str:
 
 
 def _fail(text: str, status: int) -> int:
-    print(f"rabbitsim: {text}", file=sys.stderr)
+    from rabbitsim.analysis.display import printable
+
+    print("rabbitsim:", "\n".join(map(printable, text.split("\n"))), file=sys.stderr)
     return status
 
 

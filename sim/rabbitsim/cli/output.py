@@ -13,10 +13,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from rabbitsim.analysis.display import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
-_CONTROL_CODES = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 _QUIET_S = 0.5
 
 
@@ -55,11 +57,6 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def printable(text: object) -> str:
-    """With control codes spelled out."""
-    return _CONTROL_CODES.sub(lambda code: repr(code[0])[1:-1], str(text))
-
-
 def _console() -> "Console":
     from rich.console import Console
 
@@ -80,7 +77,7 @@ def print_text(text: str, style: str = "", indent: int = 0) -> None:
     from rich.padding import Padding
     from rich.text import Text
 
-    _show(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
+    _show(Padding(Text("\n".join(map(printable, text.split("\n"))), style), (0, 0, 0, indent), expand=False))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -88,7 +85,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich import box
     from rich.table import Table
 
-    cells = [[f"{cell:,}" if type(cell) is int else printable(cell) for cell in row] for row in rows]
+    cells = [[f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row] for row in rows]
     table = Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(header), collapse_padding=True
     )
@@ -98,6 +95,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in cells:
         table.add_row(*row)
     _show(table)
+
+
+def print_findings(findings: Iterable[Mapping[str, Any]]) -> None:
+    """Each of `Finding.to_dict()` as a heading, its evidence and its remedy."""
+    for finding in findings:
+        vhost = "" if finding["vhost"] in (None, "/") else f" in vhost {finding['vhost']}"
+        heading = f"\n{finding['severity']} {finding['code']}: {finding['object']}{vhost}"
+        print_text(heading, SEVERITY_STYLES[finding["severity"]])
+        print_text(finding["evidence"], indent=2)
+        print_text(f"Remedy: {finding['remedy']}", "green", indent=2)
 
 
 @contextmanager

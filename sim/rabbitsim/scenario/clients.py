@@ -20,7 +20,6 @@ from pydantic import (
 
 from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.scenario.scalars import (
-    MOST_MESSAGES,
     WHOLE,
     Count,
     Micros,
@@ -114,9 +113,7 @@ class Arrivals(Section):
 
     poisson: PerSecond | None = Field(None, description="At random, at this mean rate.")
     every_us: Micros | None = Field(None, alias="every", description="At this interval, from the start.")
-    burst: Annotated[int, Field(ge=1, le=MOST_MESSAGES), WHOLE] | None = Field(
-        None, description="This many at each instant."
-    )
+    burst: Messages | None = Field(None, description="This many at each instant.")
     daily: dict[TimeOfDay, PerSecond] | None = Field(
         None, description="At random, at a rate that holds from each time of day until the next."
     )
@@ -129,6 +126,8 @@ class Arrivals(Section):
     def _check(self) -> Self:
         self.exactly_one("poisson", "daily", "every_us" if self.burst is None else "burst")
         self.at_most_one("poisson", "daily", "every_us")
+        if self.burst == 0:
+            raise Mistake(["burst"], "a burst has at least one message")
         if self.poisson == 0 or (self.daily is not None and not any(self.daily.values())):
             raise Mistake(self.given("poisson", "daily"), "a rate above zero is needed")
         return self

@@ -93,7 +93,7 @@ class Scenario(Section):
 
     def to_dict(self) -> dict[str, Any]:
         """The keys and values of a file for this scenario. Paths are absolute, and a DataFrame stays as it is."""
-        return self.model_dump(by_alias=True, exclude_unset=True)
+        return {"format": FORMAT} | self.model_dump(by_alias=True, exclude_unset=True)
 
     def error(self, keys: Keys, text: str) -> InputError:
         """An error that gives the file, line, key and value at `keys`, and then `text`."""

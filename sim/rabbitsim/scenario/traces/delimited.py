@@ -64,8 +64,10 @@ def read_delimited(
     columns = _read_regular(data, layout, indexes) or _read_irregular(data, layout, indexes, path)
 
     def place(row: int) -> str:
-        line, _, _ = next(islice(_records(data, layout.separator, layout.lines_above), row, None))
-        return f"line {line}"
+        with suppress(_Malformed, StopIteration):
+            line, _, _ = next(islice(_records(data, layout.separator, layout.lines_above), row, None))
+            return f"line {line}"
+        return f"data row {row + 1}"
 
     named = {name: columns[indexes.index(index)] for name, index in found.items()}
     return Table(str(path), layout.header, len(columns[0]), named, place, layout.separator)

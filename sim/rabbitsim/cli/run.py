@@ -1,0 +1,90 @@
+"""`rabbitsim run`: simulate a scenario, show the summary and check the expectations."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rabbitsim.analysis.display import headlines, title, verdict_text
+from rabbitsim.cli.output import (
+    add_scenario_arguments,
+    overrides,
+    print_findings,
+    print_json,
+    print_table,
+    print_text,
+    progress,
+)
+from rabbitsim.units import format_duration
+
+_MOST_ROWS = 12
+_PERCENTILES = ("p50", "p99", "max")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scenario_arguments(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="write summary.json, messages.parquet and report.html here"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rabbitsim.scenario import load_scenario
+
+    # A mistake in the file is reported before the wait for pandas.
+    scenario = load_scenario(args.scenario, overrides(args))
+    from rabbitsim.analysis.result import run
+
+    with progress(scenario.name) as advance:
+        result = run(scenario, progress=advance)
+    if args.out:
+        result.save(args.out)
+    if args.json:
+        print_json(result.summary)
+    else:
+        _print_summary(result.summary)
+        if args.out:
+            print_text(f"\nSaved in {args.out}")
+    return 0 if result.passed else 1
+
+
+def _print_summary(summary: Mapping[str, Any]) -> None:
+    print_text(title(summary), "bold")
+    print_table(["", ""], headlines(summary))
+    _print_groups("queue", summary["queues"], ["entered", "peak_depth"], summary["queues_not_listed"])
+    if len(summary["priorities"]) > 1:
+        _print_groups("priority", dict(reversed(summary["priorities"].items())), ["copies"], 0)
+    for note in [*summary["profile"]["out_of_range"], *summary["notes"]]:
+        print_text(f"\nNote: {note}", "dim")
+    print_findings(summary["findings"])
+    if summary["expectations"]:
+        print()
+    for verdict in summary["expectations"]:
+        label, style = ("PASS", "green") if verdict["passed"] else ("FAIL", "bold red")
+        print_text(f"{label}  {verdict_text(verdict)}", style)
+
+
+def _print_groups(kind: str, groups: Mapping[str, Any], counts: list[str], unlisted: int) -> None:
+    """One row for each of the busiest queues or priorities."""
+    if not groups:
+        return
+    busiest = sorted(
+        groups, key=lambda name: (groups[name]["copies"], groups[name][counts[0]]), reverse=True
+    )[:_MOST_ROWS]
+    rows = [
+        [
+            name,
+            *(group[count] for count in counts),
+            group["outcomes"]["acked"],
+            *(format_duration(group["lateness"][p]) for p in _PERCENTILES),
+        ]
+        for name, group in groups.items()
+        if name in busiest
+    ]
+    print()
+    print_table(
+        [kind, *(count.replace("_", " ") for count in counts), "acked", "lateness p50", *_PERCENTILES[1:]],
+        rows,
+    )
+    if left_out := len(groups) - len(rows) + unlisted:
+        print_text(f"and {left_out:,} more", "dim")
