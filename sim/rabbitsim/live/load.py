@@ -24,7 +24,7 @@ _NUMBER, _DELAY = b"\xfa\xfb\xfc\xfd", 0x7AFBFCFE  # stand in the template for e
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Trial:
     """`figures` has the keys of a run in a file of measured loads."""
 
     figures: dict[str, float]
@@ -32,7 +32,7 @@ class Measurement:
     """What held the broker back, if the client or the network did."""
 
 
-def measure_load(box: Sandbox, scenario: Scenario) -> Measurement:
+def measure_load(box: Sandbox, scenario: Scenario) -> Trial:
     """Play a scenario of one publisher and one consumer. One that starts late waits for the last publish."""
     declare(box, scenario)
     with open_channel(box) as sender, open_channel(box) as receiver:
@@ -41,10 +41,10 @@ def measure_load(box: Sandbox, scenario: Scenario) -> Measurement:
         load.play()
         figures = load.figures() | memory.figures() | {"client_cpu_s": time.process_time() - cpu_s}
         delete_queues(sender, list(scenario.queues))
-    return Measurement(figures, load.limit())
+    return Trial(figures, load.limit())
 
 
-def measure_declares(box: Sandbox, count: int, queue_type: str) -> Measurement:
+def measure_declares(box: Sandbox, count: int, queue_type: str) -> Trial:
     """Declare durable queues, one after another."""
     names = [f"declared-{number}" for number in range(count)]
     queue = Queue(arguments={"x-queue-type": queue_type})
@@ -55,7 +55,7 @@ def measure_declares(box: Sandbox, count: int, queue_type: str) -> Measurement:
             link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(name, queue, no_wait=False))
         figures = {"declare_s": max(0, time.monotonic() - began_s - network_s)} | memory.figures()
         delete_queues(link, names)
-    return Measurement(figures)
+    return Trial(figures)
 
 
 def _round_trip_s(link: Connection) -> float:

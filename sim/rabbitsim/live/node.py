@@ -1,5 +1,6 @@
 """A real broker, as its management API describes it."""
 
+import re
 import time
 from dataclasses import dataclass
 from typing import Any, Self
@@ -51,7 +52,7 @@ class RealNode:
                 address,
                 name,
                 version,
-                nodes[name]["processors"],
+                _cores(nodes[name]["processors"], overview.get("erlang_full_version", "")),
                 nodes[name]["mem_limit"],
                 any(kind["name"] == "x-delayed-message" for kind in overview["exchange_types"]),
                 {name: _limits(node) for name, node in nodes.items()},
@@ -110,6 +111,12 @@ def _running_nodes(api: Management) -> dict[str, Any]:
                 "Its statistics are off: unset management.disable_stats and disable_metrics_collector."
             )
         time.sleep(0.25)
+
+
+def _cores(processors: int, erlang: str) -> int:
+    """Erlang's schedulers follow a container's CPU quota, while `processors` counts the whole host."""
+    online = re.search(r"\[smp:\d+:(\d+)\]", erlang)
+    return min(processors, int(online[1])) if online else processors
 
 
 def _limits(node: dict[str, Any]) -> Limits:

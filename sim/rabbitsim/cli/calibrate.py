@@ -1,0 +1,65 @@
+"""`rabbitsim calibrate`: measure a real broker and write its cost profile."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rabbitsim.cli.live_options import add_broker_arguments, check_writable, say, take_address
+from rabbitsim.cli.output import print_table, print_text
+from rabbitsim.files.atomic import write_text
+from rabbitsim.units import format_duration
+
+if TYPE_CHECKING:
+    from rabbitsim.calibration import Measurement
+    from rabbitsim.profiles import Profile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_broker_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the profile to write")
+    parser.add_argument(
+        "--measurements", type=Path, metavar="FILE", help="also keep the figures, as JSON lines"
+    )
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rabbitsim.live.node import RealNode
+
+    address = take_address(args)
+    for path in filter(None, (args.out, args.measurements)):
+        check_writable(path)
+    node = RealNode.inspect(address)
+    from rabbitsim.live.calibrate import profile_of, survey
+
+    surveyed = survey(node, say)
+    if args.measurements:
+        write_text(args.measurements, "".join(json.dumps(each) + "\n" for each in surveyed.measurements))
+    say("The virtual host is removed. Fitting the profile, which does not use the broker.")
+    # Under a built-in profile's name it would pass for that one in summaries.
+    name = args.out.name if args.out.stem in ("ideal", "reference") else args.out.stem
+    profile = profile_of(surveyed, name)
+    profile.save(args.out)
+    print_text(profile.hardware, "bold")
+    _print_fit(surveyed.measurements, profile)
+    for note in profile.notes:
+        print_text(f"\nNote: {note}")
+    print_text(f"\nTaken from reference: {', '.join(profile.from_reference) or 'nothing'}", "dim")
+    print_text(f"\nSaved in {args.out}. Name it as `broker.profile` in a scenario, or with --set.")
+    return 0
+
+
+def _print_fit(measurements: Sequence["Measurement"], profile: "Profile") -> None:
+    from rabbitsim.calibration import load_scenario_for, predict
+
+    rows = []
+    for each in measurements:
+        load, [real] = each["load"], each["runs"]
+        if "drain_s" in real:
+            fitted = predict(load_scenario_for(load), profile)
+            times = [
+                format_duration(side[key]) for key in ("publish_s", "drain_s") for side in (real, fitted)
+            ]
+            rows.append([each["name"], load["count"], *times])
+    print_table(["load", "messages", "publish", "simulated", "drain", "simulated"], rows)

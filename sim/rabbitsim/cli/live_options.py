@@ -1,0 +1,53 @@
+"""What the commands that work on a real broker share."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import NoReturn
+
+from rabbitsim.analysis.display import printable
+from rabbitsim.errors import InputError
+from rabbitsim.live.address import PASSWORD_VARIABLE, Address, parse_address, without_logins
+
+
+def add_broker_arguments(parser: argparse.ArgumentParser) -> None:
+    """--url and --management."""
+    parser.add_argument(
+        "--url",
+        required=True,
+        help=f"amqp://USER:PASSWORD@HOST:5672, for an administrator; or put the password in {PASSWORD_VARIABLE}",
+    )
+    parser.add_argument(
+        "--management", metavar="URL", help="its HTTP API (default: the same host, port 15672)"
+    )
+    report = parser.error
+
+    def report_discreetly(message: str) -> NoReturn:
+        # argparse quotes a URL that follows a misspelt option.
+        report(without_logins(message))
+
+    parser.error = report_discreetly  # type: ignore[method-assign]
+
+
+def take_address(args: argparse.Namespace) -> Address:
+    """The URLs leave `args`, which a traceback could show."""
+    options = vars(args)
+    return parse_address(options.pop("url"), options.pop("management"))
+
+
+def check_writable(path: Path) -> None:
+    """Find out now, and not after minutes of load."""
+    if path.is_dir():
+        raise InputError(f"{path}: cannot write it: it is a folder")
+    if path.exists() and not path.is_file():
+        return
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"{path}: cannot write it: {folder} is not a folder that you can write to")
+
+
+def say(text: str) -> None:
+    """To standard error. Part of the text is the broker's, or the user's."""
+    from rabbitsim.live.sandbox import to_stderr
+
+    to_stderr("\n".join(map(printable, text.split("\n"))))
