@@ -1,18 +1,18 @@
 """`rabbitsim check`: what a broker version refuses or loses in a definitions file."""
 
 import argparse
+import gc
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rabbitsim.cli.output import print_json, print_text
+from rabbitsim.cli.output import SEVERITY_STYLES, print_json, print_text
 from rabbitsim.errors import shown
 
 if TYPE_CHECKING:
     from rabbitsim.definitions import CheckResult
     from rabbitsim.findings import Finding
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
-_MOST_SHOWN = {"error": 50, "warning": 10, "info": 3}
+_MOST_SHOWN = {"error": 30, "warning": 10, "info": 3}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from rabbitsim.definitions import check
 
+    gc.set_threshold(200_000)  # a large topology is millions of objects that all stay alive
     result = check(args.definitions, args.version, args.vhost)
     if args.json:
         print_json(result.to_dict())
@@ -45,7 +46,7 @@ def _print(result: "CheckResult") -> None:
         totals[finding.severity] += 1
     for (severity, code, remedy), findings in groups.items():
         print()
-        print_text(f"{severity}: {code}", _STYLES[severity])
+        print_text(f"{severity}: {code}", SEVERITY_STYLES[severity])
         most = _MOST_SHOWN[severity]
         for finding in findings[:most]:
             place = "" if finding.vhost in (None, "/") else f"In vhost {shown(finding.vhost)}: "

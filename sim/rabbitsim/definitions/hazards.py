@@ -41,7 +41,7 @@ def hazard_findings(node: Node, queues: list[Queue]) -> Iterator[Finding]:
             object=quorum[0],
             count=len(quorum),
             evidence=f"On RabbitMQ {node.rules.version} quorum queues ({listed(quorum)}) "
-            f"{_QUORUM_PRIORITIES[node.rules.quorum_priorities]}. Each of {', '.join(versions.VERSIONS)} differs.",
+            f"{_QUORUM_PRIORITIES[node.rules.quorum_priorities]}. This differs between {', '.join(versions.VERSIONS)}.",
             remedy="If publishers set priorities, run a scenario on the version that you have and on this one.",
             details={"objects": quorum},
         )

@@ -1,6 +1,7 @@
 """Declare one virtual host's definitions on a node. The core decides what a broker refuses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from rabbitsim.core.channel import Channel
 from rabbitsim.core.client import Client
@@ -16,6 +17,8 @@ from rabbitsim.definitions.wording import folded, listed
 from rabbitsim.errors import shown
 from rabbitsim.findings import Finding, Severity, worst_first
 
+_Declare = Callable[[Channel, Entry], None]
+
 # Valid only while the federation, sharding or deduplication plugin is enabled.
 PLUGIN_POLICY_KEYS = [
     "federation-upstream",
@@ -29,13 +32,20 @@ PLUGIN_POLICY_KEYS = [
 ]
 
 
-def load_definitions(node: Node, source: DefinitionsSource, vhost: str | None = None) -> list[Finding]:
+def load_definitions(
+    node: Node, source: DefinitionsSource, vhost: str | None = None, without_plugin: bool = False
+) -> list[Finding]:
     """Declare one virtual host of a definitions file, and return what was left out.
 
-    As in a broker's import, a queue or exchange that exists already stays as it is.
+    As in a broker's import, a queue or exchange that exists already stays as it is. With `without_plugin`,
+    each delayed exchange becomes a plain one of its `x-delayed-type`.
     """
     definitions = read_definitions(source)
     host = definitions.pick(vhost)
+    for entry in host.sections["exchanges"] if without_plugin else ():
+        if entry["type"] == DELAYED and isinstance(entry["arguments"].get("x-delayed-type"), str):
+            entry["arguments"] = dict(entry["arguments"])
+            entry["type"] = entry["arguments"].pop("x-delayed-type")
     Loader(node, host).load()
     if vhost is None and (others := [name for name in definitions.in_use() if name != host.name]):
         evidence = f"Virtual host {shown(host.name)} was loaded, and not {listed(others)}."
@@ -57,7 +67,8 @@ class Loader:
         self.left_out = set(host.malformed)  # sections and names
         self._connection = node.connect("definitions")
         self._channel = self._connection.channel(Client())
-        self._accepted_by: dict[str, list[str]] = {}
+        self._accepted_by: dict[object, list[str]] = {}
+        self._probes: dict[tuple[str, str], Channel] = {}
 
     def load(self) -> None:
         sections, topology = self.host.sections, self.node.topology
@@ -189,7 +200,7 @@ class Loader:
         elif self.stand_ins and not name.startswith("amq."):
             self._channel.exchange_declare(name, "fanout", False, True, False, False, {})
 
-    def _attempt(self, section: str, entry: Entry, declare: Callable[[Channel, Entry], None]) -> bool:
+    def _attempt(self, section: str, entry: Entry, declare: _Declare) -> bool:
         try:
             declare(self._channel, entry)
         except AmqpError as error:
@@ -197,35 +208,34 @@ class Loader:
             return False
         return True
 
-    def _refused(
-        self, section: str, entry: Entry, declare: Callable[[Channel, Entry], None], error: AmqpError
-    ) -> None:
+    def _refused(self, section: str, entry: Entry, declare: _Declare, error: AmqpError) -> None:
         self.left_out.add((section, name_of(section, entry)))
         reason = error.reason.replace(" in vhost '/'", "")[:500].rstrip(".")
         evidence = f"is left out, because RabbitMQ {self.node.rules.version} refuses it: {reason}"
-        others = [] if section == "bindings" else self._versions_accepting(entry, declare)
+        others = [] if section == "bindings" else self._versions_accepting(section, entry, declare, reason)
         if others:
             evidence += f". It works on {' and '.join(others)}"
         code = "unsupported-in-version" if others or entry.get("type") == DELAYED else "refused-by-broker"
         self._note(code, "error", section, entry, evidence, _remedy(section, entry, reason))
 
-    def _versions_accepting(self, entry: Entry, declare: Callable[[Channel, Entry], None]) -> list[str]:
-        unnamed = entry | {"name": "probe"}
-        shape = repr(unnamed)
+    def _versions_accepting(self, section: str, entry: Entry, declare: _Declare, reason: str) -> list[str]:
+        # Entries with the same keys that are refused in the same words fare alike.
+        keys = tuple(entry.get("arguments") or entry.get("definition") or ())
+        shape = section, reason.replace(f"'{entry['name']}'", ""), keys
         if shape not in self._accepted_by:
-            self._accepted_by[shape] = [
-                version for version in VERSIONS if self._accepts(version, unnamed, declare)
-            ]
+            self._accepted_by[shape] = []
+            for version in VERSIONS:
+                with suppress(AmqpError):
+                    declare(self._probe(section, version), entry)
+                    self._accepted_by[shape].append(version)
         return self._accepted_by[shape]
 
-    def _accepts(self, version: str, entry: Entry, declare: Callable[[Channel, Entry], None]) -> bool:
-        node = Node(rules_for(version))
-        node.topology.default_queue_type = self.host.default_queue_type
-        try:
-            declare(node.connect("probe").channel(Client()), entry)
-        except AmqpError:
-            return False
-        return True
+    def _probe(self, section: str, version: str) -> Channel:
+        if (section, version) not in self._probes:
+            node = Node(rules_for(version))
+            node.topology.default_queue_type = self.host.default_queue_type
+            self._probes[section, version] = node.connect("probe").channel(Client())
+        return self._probes[section, version]
 
     def _note(
         self, code: str, severity: Severity, section: str, entry: Entry, text: str, remedy: str
