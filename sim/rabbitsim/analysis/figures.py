@@ -15,10 +15,7 @@ def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
     outcome = rows["outcome"]
     timed = rows.where(rows["published"] >= warmup_s) if warmup_s else rows
     lateness = np.sort(timed["lateness"])
-    early, punctual, started = (
-        int(np.searchsorted(lateness, bound, side))
-        for bound, side in ((0.0, "left"), (0.0, "right"), (np.inf, "right"))
-    )
+    early, punctual, started = np.searchsorted(lateness, [0, 1e-7, np.inf]).tolist()
     delivered = timed["delivered"]
     return {
         "copies": len(rows),

@@ -73,6 +73,10 @@ class Result:
         record = take_record(run.node, run.profile, run.end_us, run.traffic, [])
         result = cls(frame, record.timeline, run.scenario, run.traffic.origin, [])
         result._record = record
+        if (
+            run.scenario.expect
+        ):  # a line that names no figure is bad input now, and no rows are needed to tell
+            summarise(Rows(frame, slice(0)), record, run.scenario, record.standing)
         return result
 
     @classmethod
@@ -82,7 +86,7 @@ class Result:
             raise InputError(f"from_broker takes a rabbitsim.Broker, not {shown(broker)}")
         with broker._operating("result") as node:
             frame = messages_frame(node, None)
-            record = take_record(node, load_profile(broker.profile), node.clock.now_us, None, [])
+            record = take_record(node, load_profile(broker.profile), node.clock.now_us, None, broker.left_out)
             result = cls(frame, record.timeline, None, None, list(map(Hop._make, node.journal.hops)))
         result._record = record
         return result

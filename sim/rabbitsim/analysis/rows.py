@@ -58,4 +58,5 @@ class Rows:
                 yield int(codes[part[0]]), self._take(part)
 
     def _take(self, positions: Array) -> "Rows":
+        # A slice starts at the first row.
         return Rows(self.frame, positions if isinstance(self._index, slice) else self._index[positions])

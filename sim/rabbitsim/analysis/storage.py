@@ -1,5 +1,6 @@
 """A result's folder: `summary.json`, `messages.parquet`, and `history.npz` for the rest."""
 
+import hashlib
 import json
 import zipfile
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
 
 SUMMARY, MESSAGES, HISTORY = "summary.json", "messages.parquet", "history.npz"
+MARK = b"rabbitsim.summary"
 NAMED = ["publisher", "queue", "consumer", "outcome"]
 
 
@@ -38,7 +40,7 @@ def write(folder: Path, saved: Saved, extras: Mapping[str, Callable[[Path], obje
     text = json.dumps(saved.summary, indent=2, allow_nan=False) + "\n"
     writers: dict[str, Callable[[Path], object]] = {
         SUMMARY: lambda path: path.write_text(text, encoding="utf-8"),
-        MESSAGES: lambda path: saved.messages.to_parquet(path, use_dictionary=NAMED),
+        MESSAGES: lambda path: _write_messages(path, saved),
         HISTORY: lambda path: _write_history(path, saved),
         **extras,
     }
@@ -58,21 +60,21 @@ def read(folder: Path) -> Saved:
                 f"{path}: format {shown(summary['format'])}: this rabbitsim reads format {FORMAT}; "
                 "a later one needs a newer rabbitsim"
             )
-        copies = summary["copies"]
         path = folder / HISTORY
         with np.load(path) as arrays:
             rest = json.loads(arrays["rest"].tobytes())
             timeline = Timeline(rest["queues"], arrays["queue_rows"], arrays["node_rows"], rest["end_us"])
+        _require_same(rest["mark"], summary)
         scenario = _scenario(rest["scenario"])
         origin = rest["origin"] and datetime.fromisoformat(rest["origin"])
         hops = list(map(Hop._make, rest["hops"]))
         path = folder / MESSAGES
-        frame = pq.read_table(path).to_pandas()
+        table = pq.read_table(path)
+        _require_same(table.schema.metadata[MARK].decode(), summary)
+        frame = table.to_pandas()
         # Parquet keeps only the names that occur.
         for column, names in rest["categories"].items():
             frame[column] = frame[column].astype("category").cat.set_categories(pd.Index(names, dtype="str"))
-        if len(frame) != copies:
-            raise ValueError(f"it has {len(frame):,} rows, and {SUMMARY} counts {copies:,}")
     except InputError:
         raise
     except (
@@ -90,9 +92,27 @@ def read(folder: Path) -> Saved:
     return Saved(summary, frame, timeline, scenario, origin, hops)
 
 
+def _mark(summary: dict[str, Any]) -> str:
+    """Ties the other files to their summary, so that those of two runs are never read as one."""
+    return hashlib.sha256(json.dumps(summary, sort_keys=True).encode()).hexdigest()
+
+
+def _require_same(mark: str, summary: dict[str, Any]) -> None:
+    if mark != _mark(summary):
+        raise ValueError(f"it was not saved with this {SUMMARY}")
+
+
+def _write_messages(path: Path, saved: Saved) -> None:
+    table = pa.Table.from_pandas(saved.messages)
+    table = table.replace_schema_metadata({**table.schema.metadata, MARK: _mark(saved.summary)})
+    # Trying a dictionary for columns of times would take most of the writing time.
+    pq.write_table(table, path, use_dictionary=NAMED)
+
+
 def _write_history(path: Path, saved: Saved) -> None:
     timeline = saved.timeline
     rest = {
+        "mark": _mark(saved.summary),
         "queues": timeline.names,
         "end_us": timeline.end_us,
         "categories": {

@@ -121,7 +121,7 @@ def tell(frame: pd.DataFrame, number: int, log: list[Hop]) -> Story:
         lines.append(f"There are {len(copies) - LAST_LINES:,} more copies.")
     story = Story("\n".join(map(printable, lines)))
     story.hops = pd.DataFrame(
-        [(hop.time_us / 1e6, labels[hop.copy], hop.event, hop.place, hop.detail) for hop in hops],
+        [(hop.time_us / 1e6, labels[hop.copy], hop.event, hop.place, printable(hop.detail)) for hop in hops],
         columns=["time", "copy", "event", "place", "detail"],
     )
     return story

@@ -108,7 +108,8 @@ def backlogs(case: Case) -> Verdicts:
     for queue, rows in case.queues_with_waits(NOTICEABLE_S):
         ready, began = ready_at(rows), case.waited_until(rows, "started")
         times = np.linspace(ready.min(), min(ready.max(), case.end_s), STEPS + 1)
-        came, went = _reached(ready, times), _reached(np.maximum(began, ready), times)
+        gone = np.maximum(np.fmin(rows["started"], rows["finished"]), ready)
+        came, went = _reached(ready, times), _reached(gone, times)
         backlog = came - went
         peak = int(backlog.argmax())
         start = int(
@@ -123,7 +124,7 @@ def backlogs(case: Case) -> Verdicts:
         if seconds < NOTICEABLE_S or halves.min() < growth / 10 or np.ptp(rows["due"]) < seconds / 2:
             continue
         # Consumers that were away for a while and then caught up were not too slow.
-        started = _reached(np.nan_to_num(rows["started"], nan=np.inf), times)
+        started = _reached(rows["started"], times)
         if started[peak - quarter] == started[start + quarter] and not rows.ended("pending").any():
             continue
         row = (began - ready).argmax()
@@ -145,7 +146,7 @@ def backlogs(case: Case) -> Verdicts:
 
 
 def _reached(moments: Array, times: Array) -> Array:
-    """How many of `moments` are at or before each of `times`."""
+    """How many of `moments` are at or before each of `times`. NaN is never."""
     return np.searchsorted(np.sort(moments), times, "right")
 
 

@@ -1,6 +1,7 @@
 """Messages that the broker dropped."""
 
 from rabbitsim.analysis.diagnosis.case import Case, Verdicts
+from rabbitsim.analysis.display import printable
 from rabbitsim.analysis.wording import counted, exchange_named, span, were
 from rabbitsim.core.options import QUORUM
 from rabbitsim.core.settings import DROP_HEAD
@@ -16,7 +17,7 @@ def unroutable(case: Case) -> Verdicts:
             "Bind a queue that matches, or give the exchange an `alternate-exchange`."
             if exchange
             else "The default exchange routes by queue name: declare that queue, or correct the key.",
-            routing_key=key,
+            routing_key=printable(key),
         )
 
 
@@ -57,7 +58,7 @@ def missing_targets(case: Case) -> Verdicts:
             f"{exchange_named(exchange)} has no route for the key {key!r}.",
             "Bind a queue with that key, or set `x-dead-letter-routing-key` to a key that has a route.",
             exchange=exchange,
-            routing_key=key,
+            routing_key=printable(key),
         )
     # Expiry with no dead-letter exchange is often meant, but not for a message that was there to be delayed.
     expired = case.rows.where(case.rows.ended("expired"))

@@ -41,7 +41,7 @@ def ineffective(case: Case) -> Verdicts:
         lost = lost.clip(0)
         if lost.sum() < noticeable:
             continue
-        row, count = lost.argmax(), np.count_nonzero(lost)
+        row, count = lost.argmax(), int(np.count_nonzero(lost))
         cause, remedy = _cause(case, queue, facts, cuts, buffered.sum() >= waits.sum() / 2)
         yield said(
             "warning",
@@ -71,7 +71,8 @@ def _cause(
         )
     if buffered or facts is None:
         consumers = case.scenario.consumers.values() if case.scenario else ()
-        limits = [each.prefetch for each in consumers if each.queue == queue] or [facts and facts.prefetch]
+        limits: list[int | None] = [each.prefetch for each in consumers if each.queue == queue]
+        limits = limits or [facts.prefetch if facts else None]
         prefetch = "unlimited" if 0 in limits else max(limit or 0 for limit in limits) or "large"
         return (
             f"prefetch was {prefetch}, and priority reorders nothing that is already with a consumer",
@@ -128,7 +129,7 @@ def starved(case: Case) -> Verdicts:
             kept_coming = served_first > np.searchsorted(arrivals, arrived + OVERTAKING_S)
             all_served = np.searchsorted(served, gone) - np.searchsorted(served, arrived)
             overtakers[low] = passed * (kept_coming & (passed >= OVERTAKERS) & (2 * passed > all_served))
-        if count := np.count_nonzero(overtakers):
+        if count := int(np.count_nonzero(overtakers)):
             row = overtakers.argmax()
             waited_s = left[row] - enqueued[row]
             yield said(
