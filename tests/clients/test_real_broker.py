@@ -4,9 +4,12 @@ import socket
 
 import pytest
 
+from clients.topologies import delayed_exchange, publish_later
 from conformance.nodes import installation_of, running
+from live.mocks import PASSWORD, mock_broker
 from rabbitsim.live.address import parse_address
 from rabbitsim.live.management import Management
+from rabbitsim.testing import SimulatorOnly, real_broker
 
 BOTH = """
 import time
@@ -102,3 +105,28 @@ def test_an_unreachable_broker_is_a_usage_error_without_the_password(pytester):
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*--rabbitsim-url:*127.0.0.1*"])
     assert "hunter2" not in result.stdout.str() + result.stderr.str()
+
+
+def test_the_option_gives_each_test_a_virtual_host_and_never_shows_the_password(pytester):
+    pytester.makepyfile(BOTH)
+    with mock_broker() as broker:
+        options = ["--rabbitsim-url", broker.url, "--rabbitsim-management", broker.management]
+        result = pytester.runpytest("--showlocals", "-k", "failing or idle or restart or other", *options)
+    result.assert_outcomes(passed=1, failed=1, skipped=2)
+    assert len({request[2] for request in broker.requests if request[:2] == ("PUT", "vhosts")}) == 3
+    assert broker.vhosts == set()
+    assert PASSWORD not in result.stdout.str() + result.stderr.str()
+
+
+def test_the_context_manager_counts_delayed_messages_but_cannot_show_them(capsys):
+    with mock_broker() as mock, real_broker(mock.url, mock.management) as broker:
+        assert "will create a virtual host" in capsys.readouterr().err
+        channel = broker.channel()
+        delayed_exchange(channel)
+        publish_later(channel, 3600)
+        broker.wait_until(broker.delayed, timeout=10)
+        assert len(broker.delayed()) == 1
+        with pytest.raises(SimulatorOnly):
+            broker.delayed()[0]
+        mock.delayed = lambda: 0  # or leaving would wait for the message
+    assert channel.is_closed
