@@ -27,8 +27,8 @@ def alarms(case: Case) -> Verdicts:
         worst = harm.worst
         yield harm.said(
             "error",
-            f"{reached} and blocked publisher {worst.subject!r} {counted(harm.count, 'time')}. Publishers were blocked "
-            f"for {span(load.alarm_us)} in all, and message {worst.example} was sent {span(worst.amount)} late.",
+            f"{reached}, which held back {counted(harm.count)} from publisher {worst.subject!r}. Publishers were "
+            f"blocked for {span(load.alarm_us)} in all, and message {worst.example} was sent {span(worst.amount)} late.",
             remedy,
             blocked=load.alarm_us / 1e6,
         )
