@@ -95,6 +95,11 @@ def test_date_spellings(replay, spelling):
             "line 2: .*'02/01/2025 14:00:30': ambiguous",
             {"date_order": "day-first"},
         ),
+        (
+            CLEAN.replace("2025-01-13", "25/01/13"),
+            "line 2: .*the year may be first",
+            {"date_order": "year-first"},
+        ),
         (CLEAN.encode("utf-16"), "line 1: .*not UTF-8", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "line 1: a zero byte", {"encoding": "utf-16-le"}),
         (("订单\n" + CLEAN).encode("gbk"), "line 1: .*not UTF-8", {"encoding": "gbk"}),

@@ -55,7 +55,7 @@ class Document:
         value, depth = self._deepest(keys)
         subject = ".".join(str(key)[:120] for key in keys)
         if keys and depth == len(keys) and isinstance(value, str | int | float | dict | list):
-            subject += f" = {shown(value)}"
+            subject += f" = {getattr(value, 'spelling', None) or shown(value)}"
         return InputError(": ".join(filter(None, [where, subject, text])))
 
     def validate(self, model: type[Model]) -> Model:

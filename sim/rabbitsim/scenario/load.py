@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from rabbitsim import scenarios
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.document import Document
 from rabbitsim.files.yaml import read_yaml
@@ -18,7 +18,8 @@ ScenarioSource = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 
 def bundled() -> dict[str, Path]:
     """The file of each bundled scenario, by name."""
-    return {path.stem: path for path in sorted(Path(scenarios.__file__).parent.glob("*.yaml"))}
+    folder = Path(str(files("rabbitsim.scenarios")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_scenario(source: ScenarioSource, overrides: Mapping[str, Any] | None = None) -> Scenario:

@@ -43,7 +43,7 @@ def short_text(value: Any) -> str:
 def _number(value: Any) -> Any:
     if isinstance(value, str):
         value = int(value) if re.fullmatch("[0-9]{1,18}", value) else scalar(value)
-    if isinstance(value, bool) or not (isinstance(value, Real) and value < 2**63 and -value < 2**63):
+    if isinstance(value, bool) or not (isinstance(value, Real) and value < 2**63 and not value <= -(2**63)):
         raise ValueError("expected a number, such as 8 or 1_000_000")
     return value
 

@@ -131,14 +131,18 @@ def _date_order(cells: Cells, order_matters: pa.ChunkedArray) -> str:
     """The order that some date in the trace proves, by a day above 12."""
     columns = [Cells(cells.table, name, values) for name, values in cells.table.columns.items()]
     for column in [cells, *(column for column in columns if column.is_text and column.name != cells.name)]:
-        first, second, _, _ = _short_dates(column.values)
-        above = [pc.sum(pc.greater(part.cast(pa.int64()), 12)).as_py() or 0 for part in (first, second)]
-        column.refuse(
-            pc.greater(first.cast(pa.int64()), 31),
-            "the year seems to be first; say so with `date_order: year-first`",
-        )
-        if any(above):
-            return "day-first" if above[0] > above[1] else "month-first"
+        first, second, third = (part.cast(pa.int64()) for part in _short_dates(column.values)[:3])
+        above = [pc.sum(pc.greater(part, 12)).as_py() or 0 for part in (first, second)]
+        if above[0] > above[1]:
+            if pc.max(third).as_py() <= 31:
+                column.refuse(
+                    first.is_valid(),
+                    "ambiguous: the day or the year may be first; "
+                    "say which with `date_order: day-first` or `date_order: year-first` in the publisher",
+                )
+            return "day-first"
+        if above[1]:
+            return "month-first"
     cells.refuse(
         order_matters,
         "ambiguous: the day or the month may be first; "

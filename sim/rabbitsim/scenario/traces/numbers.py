@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rabbitsim.errors import InputError
 from rabbitsim.scenario.sampling import Column
 from rabbitsim.scenario.traces.table import Cells
-from rabbitsim.units import UNIT_US, duration_us
+from rabbitsim.units import LONGEST_US, UNIT_US, duration_us
 
 _GROUPING_MARKS = "[ _'\u2019\u00a0\u202f\u2009]"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -104,13 +104,12 @@ def _decimal_mark(cells: Cells) -> str:
 def read_lengths_us(cells: Cells) -> pa.ChunkedArray:
     """A column of values such as "1h30min" or "01:30:00", or of a duration type."""
     if pa.types.is_duration(cells.values.type):
-        ticks = cells.values.cast(pa.int64())
-        unit = cells.values.type.unit
-        return (
-            pc.divide(ticks, 1000)
-            if unit == "ns"
-            else pc.multiply(ticks.cast(pa.float64(), safe=False), UNIT_US[unit])
-        )
+        ticks, unit = cells.values.cast(pa.int64()), cells.values.type.unit
+        if unit == "ns":
+            return pc.divide(ticks, 1000)
+        most = LONGEST_US // UNIT_US[unit]
+        cells.refuse(pc.or_(pc.greater(ticks, most), pc.less(ticks, -most)), "that is more than 1,000 years")
+        return pc.multiply(ticks, UNIT_US[unit])
     if not cells.is_text:
         cells.refuse(cells.values.is_valid(), "expected a length of time, such as 30s")
     distinct = cells.values.drop_null().unique()

@@ -48,7 +48,7 @@ def read_times(cells: Cells, value: Moments, options: TraceFormat, is_start: boo
     if value.unit and holds_numbers(cells):
         return _from_numbers(cells, value.unit, bool(value.elapsed), options, is_start)
     if holds_lengths(cells):
-        micros = scaled_us(to_array(read_lengths_us(cells)), 1)
+        micros = to_array(read_lengths_us(cells))
         return Times(cells, micros, int(_present(cells, micros).min()), False)
     if cells.is_text and isinstance(cells.name, int) and cells.matching(r"^\D+$")[0].as_py():
         raise cells.error(

@@ -84,7 +84,8 @@ class Trace:
     def labels(self, value: Value[Any], as_keys: bool) -> tuple[Column, list[Any]]:
         """Each row's index into the distinct routing keys or header values, and those values."""
         cells = self._cells(value.column)
-        values = cells.values.cast(pa.large_string()) if as_keys else cells.values
+        as_text = as_keys or pa.types.is_temporal(cells.values.type)
+        values = cells.values.cast(pa.large_string()) if as_text else cells.values
         encoded = values.combine_chunks().dictionary_encode(null_encoding="encode")
         labels = encoded.dictionary.to_pylist()
         if as_keys:
