@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from rabbitsim import InputError
@@ -64,3 +66,31 @@ def test_a_failed_write_leaves_the_earlier_files(tmp_path, failure, seen):
             draft.write_text("later")
         raise failure
     assert {path.name: path.read_text() for path in one.parent.iterdir()} == {"one": "earlier"}
+
+
+def test_an_interruption_between_renames_is_rolled_back(tmp_path, monkeypatch):
+    paths = [tmp_path / name for name in ("old", "new", "last")]
+    write_text(paths[0], "earlier")
+    replace = os.replace
+
+    def interrupted(source, target):
+        if target.name == "last":
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt), replacing_all(*paths) as drafts:
+        for draft in drafts:
+            draft.write_text("later")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old": "earlier"}
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "private"
+    path.touch(0o600)
+    write_text(path, "later")
+    assert (path.read_text(), path.stat().st_mode & 0o777, os.listdir(tmp_path)) == (
+        "later",
+        0o600,
+        ["private"],
+    )
