@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rabbitsim.broker import Stalled as Stalled
     from rabbitsim.scenario import Scenario as Scenario
     from rabbitsim.scenario import load_scenario as load_scenario
+    from rabbitsim.strategies import Strategy as Strategy
+    from rabbitsim.strategies import register_strategy as register_strategy
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
@@ -20,6 +22,8 @@ _HOMES = {
     "load_scenario": "scenario",
     "Broker": "broker",
     "Stalled": "broker",
+    "Strategy": "strategies",
+    "register_strategy": "strategies",
     "Result": "analysis.result",
     "load": "analysis.result",
     "run": "analysis.result",

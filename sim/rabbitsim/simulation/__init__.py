@@ -1,5 +1,6 @@
 """Plays a scenario on a broker."""
 
+from rabbitsim.simulation.arrangement import Arrangement, arrange
 from rabbitsim.simulation.runner import Progress, Run, simulate
 
-__all__ = ["Progress", "Run", "simulate"]
+__all__ = ["Arrangement", "Progress", "Run", "arrange", "simulate"]

@@ -1,61 +1,140 @@
 """Declares a scenario's topology. What the broker refuses is a mistake in the scenario."""
 
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rabbitsim.core.channel import Channel
 from rabbitsim.core.client import Client
+from rabbitsim.core.envelope import Table
 from rabbitsim.core.errors import AmqpError
+from rabbitsim.core.exchange import DELAYED, TYPES
 from rabbitsim.core.node import Node
-from rabbitsim.errors import suggestion
+from rabbitsim.core.policies import policy_for
+from rabbitsim.definitions import load_definitions
+from rabbitsim.definitions.reading import read_definitions
+from rabbitsim.errors import InputError, suggestion
 from rabbitsim.files.document import Keys
+from rabbitsim.findings import Finding
 from rabbitsim.scenario import Scenario
+from rabbitsim.strategies import DoesNotApply, Topology
 
 
 @contextmanager
-def blaming(scenario: Scenario, *keys: str | int) -> Iterator[None]:
-    """Turn the broker's refusal into bad input at `keys`."""
+def blaming(scenario: Scenario, *keys: str | int, **tables: Table) -> Iterator[None]:
+    """Turn the broker's refusal into bad input at `keys`, or at the entry of `tables` that it names."""
     try:
         yield
     except AmqpError as error:
-        raise scenario.error(keys, f"RabbitMQ {scenario.broker.version} refuses this: {error.text}") from None
+        named = [(table, key) for table, entries in tables.items() for key in entries if key in error.text]
+        keys += max(named, key=lambda entry: len(entry[1]), default=())
+        text = f"RabbitMQ {scenario.broker.version} refuses this: {error.text}"
+        raise scenario.error(keys, text) from None
 
 
-def require(scenario: Scenario, keys: Keys, kind: str, name: str, names: Iterable[str]) -> None:
+def require(
+    scenario: Scenario, keys: Keys, kind: str, name: str, names: Iterable[str], left_out: list[Finding]
+) -> None:
     if name not in names:
         declared = [known for known in names if known and not known.startswith("amq.")]
-        raise scenario.error(keys, f"no such {kind} is declared. {suggestion(name, declared)}")
+        why = next((f.evidence for f in left_out if f.object == name), None) or suggestion(name, declared)
+        raise scenario.error(keys, f"no such {kind} is declared. {why}")
 
 
-def declare_topology(scenario: Scenario, node: Node) -> None:
+def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> list[Finding]:
+    """Gives what was left out of the definitions. `without_plugin` makes delayed exchanges plain ones."""
     connection = node.connect("setup")
     channel = connection.channel(Client())
+    left_out = _import(scenario, channel, without_plugin)
     for name, policy in scenario.policies.items():
-        with blaming(scenario, "policies", name):
+        with blaming(scenario, "policies", name, definition=policy.definition):
             node.set_policy(name, policy.pattern, policy.definition, policy.priority, policy.apply_to)
     for name, exchange in scenario.exchanges.items():
-        with blaming(scenario, "exchanges", name):
+        plain = _plain(exchange.type, exchange.arguments) if without_plugin else None
+        kind, arguments = plain or (exchange.type, exchange.arguments)
+        if kind not in (*TYPES, DELAYED):
+            text = f"it is not an exchange type that is simulated. {suggestion(kind, [*TYPES, DELAYED])}"
+            raise scenario.error(("exchanges", name, "type"), text)
+        if kind == DELAYED and not node.rules.has_delay_plugin:
+            text = (
+                f"RabbitMQ {node.rules.version} cannot run the delayed-message plugin. Give each publisher "
+            )
+            text += "another `delay_with`, such as ladder; `rabbitsim compare` tries them all"
+            raise scenario.error(("exchanges", name, "type"), text)
+        with blaming(scenario, "exchanges", name, arguments=arguments):
             flags = exchange.durable, exchange.auto_delete, exchange.internal
-            channel.exchange_declare(name, exchange.type, False, *flags, exchange.arguments)
+            channel.exchange_declare(name, kind, False, *flags, arguments)
     for name, queue in scenario.queues.items():
         if not name:
             raise scenario.error(("queues", name), "a queue needs a name")
-        with blaming(scenario, "queues", name):
+        with blaming(scenario, "queues", name, arguments=queue.arguments):
             channel.queue_declare(name, False, queue.durable, False, queue.auto_delete, queue.arguments)
-    _bind(scenario, node, channel)
+    _bind(scenario, channel, left_out)
+    connection.close()
+    return left_out
+
+
+def declare_additions(node: Node, topology: Topology) -> None:
+    connection = node.connect("setup")
+    channel = connection.channel(Client())
+    try:
+        for name, (kind, arguments) in topology.exchanges.items():
+            channel.exchange_declare(name, kind, False, True, False, False, arguments)
+        for name, arguments in topology.queues.items():
+            channel.queue_declare(name, False, True, False, False, arguments)
+        for binding in topology.bindings:
+            bind = channel.queue_bind if binding.to_queue else channel.exchange_bind
+            bind(binding.destination, binding.source, binding.routing_key, binding.arguments)
+        for name, definition in topology.policies.items():
+            # Policies do not merge, so the new one repeats the one that it displaces.
+            old = policy_for(node.topology.policies, name, node.queues[name].declared.type)
+            settings, rank = (old.definition | definition, old.priority + 1) if old else (definition, 0)
+            node.set_policy(f"retry.{name}", f"^{re.escape(name)}$", settings, rank, "queues")
+    except AmqpError as error:
+        raise DoesNotApply(f"RabbitMQ {node.rules.version} refuses its topology: {error.text}") from None
     connection.close()
 
 
-def _bind(scenario: Scenario, node: Node, channel: Channel) -> None:
+def _plain(kind: str, arguments: Table) -> tuple[str, Table] | None:
+    """The type and arguments that take the place of a delayed exchange's."""
+    if kind != DELAYED or arguments.get("x-delayed-type") not in TYPES:
+        return None
+    return arguments["x-delayed-type"], {key: v for key, v in arguments.items() if key != "x-delayed-type"}
+
+
+def _import(scenario: Scenario, channel: Channel, without_plugin: bool) -> list[Finding]:
+    if scenario.definitions is None:
+        return []
+    try:
+        if without_plugin:  # an import leaves what exists as it is
+            for entry in read_definitions(scenario.definitions).pick(scenario.vhost).sections["exchanges"]:
+                if plain := _plain(entry["type"], entry["arguments"]):
+                    flags = entry["durable"], entry["auto_delete"], entry["internal"]
+                    with suppress(AmqpError):  # the import reports it
+                        channel.exchange_declare(entry["name"], plain[0], False, *flags, plain[1])
+        return load_definitions(channel.node, scenario.definitions, scenario.vhost)
+    except InputError as error:
+        raise scenario.error(("definitions",), str(error)) from None
+
+
+def _bind(scenario: Scenario, channel: Channel, left_out: list[Finding]) -> None:
+    node = channel.node
     for index, binding in enumerate(scenario.bindings):
         keys = ("bindings", index)
-        require(scenario, (*keys, "exchange"), "exchange", binding.exchange, node.exchanges)
-        with blaming(scenario, *keys):
+        require(scenario, (*keys, "exchange"), "exchange", binding.exchange, node.exchanges, left_out)
+        with blaming(scenario, *keys, arguments=binding.arguments):
             if binding.queue is not None:
-                require(scenario, (*keys, "queue"), "queue", binding.queue, node.queues)
+                require(scenario, (*keys, "queue"), "queue", binding.queue, node.queues, left_out)
                 channel.queue_bind(binding.queue, binding.exchange, binding.routing_key, binding.arguments)
             elif binding.to_exchange is not None:
-                require(scenario, (*keys, "to_exchange"), "exchange", binding.to_exchange, node.exchanges)
+                require(
+                    scenario,
+                    (*keys, "to_exchange"),
+                    "exchange",
+                    binding.to_exchange,
+                    node.exchanges,
+                    left_out,
+                )
                 channel.exchange_bind(
                     binding.to_exchange, binding.exchange, binding.routing_key, binding.arguments
                 )

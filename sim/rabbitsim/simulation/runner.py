@@ -1,16 +1,21 @@
 """Runs a scenario to its end."""
 
+import calendar
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from rabbitsim.broker import Broker
 from rabbitsim.core.clock import NEVER
+from rabbitsim.core.ledger import ROW_WORDS
 from rabbitsim.core.node import Node
+from rabbitsim.findings import Finding
 from rabbitsim.profiles import Profile, load_profile
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.traffic import Traffic, sample
-from rabbitsim.simulation.declare import declare_topology
+from rabbitsim.simulation.arrangement import Arrangement, Arranger
 from rabbitsim.simulation.stage import Stage
 
 Progress = Callable[[float], None]
@@ -28,6 +33,12 @@ class Run:
     profile: Profile
     node: Node
     end_us: int
+    arrangement: Arrangement
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was left out of the definitions file."""
+        return self.arrangement.left_out
 
 
 def simulate(
@@ -44,16 +55,33 @@ def simulate(
         )
     broker = Broker(version=scenario.broker.version, profile=profile)
     node = broker.node
-    if scenario.broker.consumer_timeout_us is not None:
-        node.watchdog.default_us = scenario.broker.consumer_timeout_us
-    declare_topology(scenario, node)
+    arranger = Arranger(scenario, node)
     if traffic is None:
         traffic = sample(scenario)
-    stage = Stage(scenario, traffic, node, -1 if traced is None else traced)
+    arrangement = arranger.plan(traffic)
+    if traffic.origin is not None:
+        node.epoch_s = calendar.timegm(traffic.origin.utctimetuple())
+    stage = Stage(scenario, traffic, arrangement, node, -1 if traced is None else traced)
     _play(broker, stage, NEVER - 1 if scenario.until_us is None else scenario.until_us, progress)
     stage.write_pending()
+    _refuse_unreadable(traffic, node)
     ran_out = scenario.until_us is None or stage.gave_up()
-    return Run(scenario, traffic, profile, node, node.clock.fired_us if ran_out else scenario.until_us or 0)
+    end_us = node.clock.fired_us if ran_out else scenario.until_us or 0
+    return Run(scenario, traffic, profile, node, end_us, arrangement)
+
+
+def _refuse_unreadable(traffic: Traffic, node: Node) -> None:
+    """Only the run shows whether a consumer gets messages whose trace lacks a column that it needs."""
+    for name, work in traffic.work.items():
+        if work.unreadable and name in node.ledger.consumers.names:
+            node.write_pending()
+            halves = np.asarray(node.ledger.table(), np.int64).view(np.int32).reshape(-1, 2 * ROW_WORDS)
+            rows = halves[: node.ledger.rows]
+            numbers = rows[rows[:, 3] == node.ledger.consumers.number(name), 0]
+            senders = np.broadcast_to(traffic.publisher, len(traffic))[numbers]
+            for publisher, error in work.unreadable.items():
+                if (senders == publisher).any():
+                    raise error
 
 
 def _play(broker: Broker, stage: Stage, until_us: int, progress: Progress | None) -> None:

@@ -9,22 +9,26 @@ from rabbitsim.core.policies import Policy
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.faults import Downtime, Fault
 from rabbitsim.scenario.traffic import Traffic
-from rabbitsim.simulation.cast import make_publisher, make_workers
+from rabbitsim.simulation.arrangement import Arrangement
+from rabbitsim.simulation.cast import Cast
 from rabbitsim.simulation.declare import blaming, require
 from rabbitsim.workload.cue import Cue
 
 
 class Stage:
-    def __init__(self, scenario: Scenario, traffic: Traffic, node: Node, traced: int) -> None:
+    def __init__(
+        self, scenario: Scenario, traffic: Traffic, arrangement: Arrangement, node: Node, traced: int
+    ) -> None:
         self.scenario = scenario
         self.node = node
         node.ledger.reserve(len(traffic))
-        self.publishers = [make_publisher(scenario, name, traffic, node, traced) for name in traffic.streams]
-        self.workers = {name: make_workers(scenario, name, traffic, node) for name in scenario.consumers}
+        cast = Cast(scenario, traffic, arrangement, node, traced, self._welcome_back)
+        self.publishers, self.workers, self._senders = cast.publishers, cast.workers, cast.senders
+        self._left_out = arrangement.left_out
         self._outages = 0
         self._postponed: list[Fault] = []  # until the broker is back
-        for publisher in self.publishers:
-            publisher.connect()
+        for sender in self._senders:
+            sender.connect()
         for name, consumer in scenario.consumers.items():
             self._cue(consumer.start_us, partial(self._arrive, name))
         for index, fault in enumerate(scenario.faults):
@@ -36,8 +40,8 @@ class Stage:
         return any(workers[0].crew.gave_up for workers in self.workers.values() if workers)
 
     def write_pending(self) -> None:
-        for publisher in self.publishers:
-            publisher.write_pending()
+        for sender in self._senders:
+            sender.write_pending()
 
     def _cue(self, after_us: int, action: Callable[[], object]) -> None:
         self.node.clock.arm(Cue(action), self.node.clock.now_us + after_us)
@@ -46,16 +50,23 @@ class Stage:
         scenario = self.scenario
         for key, queue in (("purge", fault.purge), ("delete", fault.delete)):
             if queue is not None:
-                require(scenario, ("faults", index, key), "queue", queue, self.node.queues)
+                require(scenario, ("faults", index, key), "queue", queue, self.node.queues, self._left_out)
         if new := fault.set_policy:
-            with blaming(scenario, "faults", index, "set_policy"):
+            with blaming(scenario, "faults", index, "set_policy", definition=new.definition):
                 Policy(new.name, new.pattern, new.definition, new.priority, new.apply_to, self.node.rules)
         if fault.clear_policy is not None:
             known = [
                 *self.node.topology.policies,
                 *(f.set_policy.name for f in scenario.faults if f.set_policy),
             ]
-            require(scenario, ("faults", index, "clear_policy"), "policy", fault.clear_policy, known)
+            require(
+                scenario,
+                ("faults", index, "clear_policy"),
+                "policy",
+                fault.clear_policy,
+                known,
+                self._left_out,
+            )
 
     def _strike(self, fault: Fault) -> None:
         node = self.node
@@ -80,6 +91,13 @@ class Stage:
     def _arrive(self, consumer: str) -> None:
         for worker in self.workers[consumer]:
             worker.arrive()
+
+    def _welcome_back(self, queue: str) -> None:
+        for name, consumer in self.scenario.consumers.items():
+            if consumer.queue == queue:
+                self.node.queues[queue].consumed = True
+                for worker in self.workers[name]:
+                    worker.connect()
 
     def _take_down(self, downtime: Downtime, crash: bool) -> None:
         workers = self.workers[downtime.consumer]
@@ -108,8 +126,8 @@ class Stage:
         postponed, self._postponed = self._postponed, []
         for fault in postponed:
             self._strike(fault)
-        for publisher in self.publishers:
-            publisher.connect()
+        for sender in self._senders:
+            sender.connect()
         for workers in self.workers.values():
             for worker in workers:
                 worker.connect()

@@ -1,0 +1,208 @@
+"""Sets a broker up for a scenario: its own topology, then what its delay strategies add."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rabbitsim.core.message import UNREADABLE_DELAY
+from rabbitsim.core.node import Node
+from rabbitsim.core.publishing import delay_ms as read_x_delay_ms
+from rabbitsim.core.tables import LONGEST_TTL_MS
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.document import Keys
+from rabbitsim.findings import Finding
+from rabbitsim.scenario import Scenario
+from rabbitsim.scenario.batches import Route
+from rabbitsim.scenario.clients import DelayWith, Retry
+from rabbitsim.scenario.sampling import Column, constant, generator, whole_ms
+from rabbitsim.scenario.scalars import MOST_MESSAGES
+from rabbitsim.scenario.traffic import Stream, Traffic
+from rabbitsim.simulation.declare import blaming, declare_additions, declare_topology, require
+from rabbitsim.strategies import DoesNotApply, Job
+from rabbitsim.strategies.clients import Poller
+from rabbitsim.strategies.planning import Plan, make_plan
+from rabbitsim.strategies.plugin import XDelay
+from rabbitsim.strategies.registry import make_strategy
+from rabbitsim.strategies.wait_queues import Expiration
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    publishers: dict[str, Plan]
+    retries: dict[str, tuple[Column, Plan]]
+    """By consumer. Retry k of message n, counting from 0, is entry `first[n] + k` of the plan's columns."""
+    left_out: list[Finding]
+    """Of the definitions file."""
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [*self.publishers.values(), *(plan for _, plan in self.retries.values())]
+
+    @property
+    def generated(self) -> dict[str, str]:
+        """The strategy of each standing queue that the scenario did not declare itself."""
+        return {queue: plan.strategy.name for plan in self.plans for queue in plan.topology.queues}
+
+
+class Arranger:
+    """The two steps are apart, so that a mistake in the topology is found before the traffic is sampled."""
+
+    def __init__(self, scenario: Scenario, node: Node) -> None:
+        self.scenario = scenario
+        self.node = node
+        self._choices: dict[Keys, DelayWith] = {
+            ("publishers", name, "delay_with"): publisher.delay_with
+            for name, publisher in scenario.publishers.items()
+        } | {
+            ("consumers", name, "retry", "delay_with"): retry.delay_with
+            for name, retry in retries_of(scenario).items()
+        }
+        self._strategies = {
+            keys: make_strategy(choice, partial(self._error, keys)) for keys, choice in self._choices.items()
+        }
+        if scenario.broker.consumer_timeout_us is not None:
+            node.watchdog.default_us = scenario.broker.consumer_timeout_us
+        self._left_out = declare_topology(scenario, node, self._leaves_plugin())
+        for name, consumer in scenario.consumers.items():
+            require(
+                scenario, ("consumers", name, "queue"), "queue", consumer.queue, node.queues, self._left_out
+            )
+        for name, publisher in scenario.publishers.items():
+            keys = ("publishers", name, "exchange")
+            require(scenario, keys, "exchange", publisher.exchange, node.exchanges, self._left_out)
+            if node.exchanges[publisher.exchange].internal:
+                raise scenario.error(keys, "a client cannot publish to an internal exchange")
+
+    def plan(self, traffic: Traffic) -> Arrangement:
+        scenario = self.scenario
+        destinations = {each.exchange for each in scenario.publishers.values() if each.given("delay", "due")}
+        destinations |= {""} if retries_of(scenario) else set()
+        job = partial(
+            Job,
+            node=self.node,
+            mixed_priorities=bool((traffic.priority != traffic.priority[:1]).any()),
+            only_destination=len(destinations) < 2,
+        )
+        publishers = {name: self._publisher(name, stream, job) for name, stream in traffic.streams.items()}
+        retries = {
+            name: self._retry(name, retry, traffic, job) for name, retry in retries_of(scenario).items()
+        }
+        arrangement = Arrangement(publishers, retries, self._left_out)
+        plans = list(zip(self._choices, arrangement.plans, strict=True))
+        for keys, plan in plans:
+            with self._applying(keys):
+                declare_additions(self.node, plan.topology)
+        on_demand: dict[str, object] = {}
+        for keys, plan in plans:
+            with self._applying(keys):
+                self._check_sends(plan, on_demand)
+        return arrangement
+
+    def _leaves_plugin(self) -> bool:
+        """Whether a strategy takes over, and no publisher is left that relies on a delayed exchange."""
+        for name, publisher in self.scenario.publishers.items():
+            strategy = self._strategies["publishers", name, "delay_with"]
+            delays = publisher.given("delay", "due")
+            if strategy == XDelay() if delays else "x-delay" in publisher.headers:
+                return False
+        return any(not isinstance(each, XDelay | Expiration) for each in self._strategies.values())
+
+    def _publisher(self, name: str, stream: Stream, make_job: partial[Job]) -> Plan:
+        publisher, keys = self.scenario.publishers[name], ("publishers", name)
+        strategy, routes = self._strategies[(*keys, "delay_with")], stream.routes
+        if stream.delay_ms is not None and not isinstance(strategy, XDelay):
+            routes = [(key, {h: v for h, v in own.items() if h != "x-delay"}) for key, own in routes]
+        if stream.size.max(initial=0) > self.node.rules.max_message_size:
+            most = self.node.rules.max_message_size
+            raise self.scenario.error((*keys, "size"), f"the broker takes at most {most} bytes")
+        if stream.expiration_ms is not None and stream.expiration_ms.max(initial=0) > LONGEST_TTL_MS:
+            raise self.scenario.error((*keys, "expiration"), "the broker refuses one of more than ten years")
+        job = make_job(
+            exchange=publisher.exchange,
+            routes=routes,
+            delay_ms=constant(0) if stream.delay_ms is None else stream.delay_ms,
+            retry=None,
+        )
+        with self._applying((*keys, "delay_with")), blaming(self.scenario, *keys, "headers"):
+            if publisher.declare and isinstance(strategy, Poller):
+                raise DoesNotApply("the publisher would write to a table, so it could not `declare` queues")
+            plan = make_plan(strategy, job, stream.route)
+            if stream.delay_ms is None:
+                plan = replace(plan, x_delay_ms=None, expiration_ms=None)
+            if plan.expiration_ms is None:
+                plan = replace(plan, expiration_ms=stream.expiration_ms)
+            elif stream.expiration_ms is not None:
+                raise DoesNotApply(
+                    "it sends the delay as `expiration`, and the messages have one of their own"
+                )
+        return self._with_own_x_delay(plan, keys) if "x-delay" in publisher.headers else plan
+
+    def _with_own_x_delay(self, plan: Plan, keys: Keys) -> Plan:
+        """An `x-delay` among the publisher's headers is sent as it is written."""
+        written = np.array([read_x_delay_ms({"headers": send.headers}) for send in plan.sends], np.int64)
+        if (written == UNREADABLE_DELAY).any():
+            text = "the plugin closes the connection on text that is not a whole number of milliseconds"
+            raise self.scenario.error((*keys, "headers", "x-delay"), text)
+        has_own = np.array(["x-delay" in send.headers for send in plan.sends], bool)[plan.send]
+        planned = 0 if plan.x_delay_ms is None else plan.x_delay_ms
+        return replace(plan, x_delay_ms=np.where(has_own, written[plan.send], planned))
+
+    def _retry(
+        self, name: str, retry: Retry, traffic: Traffic, make_job: partial[Job]
+    ) -> tuple[Column, Plan]:
+        keys, failures = ("consumers", name, "retry"), traffic.work[name].failures
+        delay_us = np.array(retry.delays_us)
+        first = constant(0)
+        if retry.jitter and failures is not None:
+            counts = np.broadcast_to(np.minimum(failures, len(delay_us)), len(traffic))
+            if (total := int(counts.sum())) > MOST_MESSAGES:
+                text = f"that makes up to {total:,} retries, and the limit with jitter is {MOST_MESSAGES:,}"
+                raise self.scenario.error(keys, text)
+            first = np.cumsum(counts) - counts
+            spread = generator(self.scenario.seed, name, "jitter").uniform(-retry.jitter, retry.jitter, total)
+            delay_us = np.rint(delay_us[np.arange(total) - np.repeat(first, counts)] * (1 + spread))
+        routes: list[Route] = [(self.scenario.consumers[name].queue, {})]
+        job = make_job(exchange="", routes=routes, delay_ms=whole_ms(delay_us.astype(np.int64)), retry=retry)
+        with self._applying((*keys, "delay_with")):
+            return first, make_plan(self._strategies[(*keys, "delay_with")], job, constant(0))
+
+    def _check_sends(self, plan: Plan, on_demand: dict[str, object]) -> None:
+        for send in plan.sends:
+            if send.exchange not in self.node.exchanges:
+                raise DoesNotApply(
+                    f"it publishes to exchange {shown(send.exchange)}, which it does not declare"
+                )
+            if send.declare is not None:
+                queue = self.node.queues.get(send.routing_key)
+                known = on_demand.setdefault(
+                    send.routing_key, queue.declared.arguments if queue else send.declare
+                )
+                if known != send.declare:
+                    raise DoesNotApply(
+                        f"queue {shown(send.routing_key)} would be declared in two different ways"
+                    )
+
+    def _error(self, at: Keys, keys: Keys, text: str) -> InputError:
+        return self.scenario.error((*at, *keys), text)
+
+    @contextmanager
+    def _applying(self, keys: Keys) -> Iterator[None]:
+        try:
+            yield
+        except DoesNotApply as refusal:
+            name = self._choices[keys].name
+            located = self.scenario.error(keys, f"{name} does not apply: {refusal.reason}")
+            raise DoesNotApply(refusal.reason, str(located)) from None
+
+
+def arrange(scenario: Scenario, traffic: Traffic, node: Node) -> Arrangement:
+    """Declare on a fresh node all that the scenario needs, and plan how each message is sent."""
+    return Arranger(scenario, node).plan(traffic)
+
+
+def retries_of(scenario: Scenario) -> dict[str, Retry]:
+    consumers = scenario.consumers.items()
+    return {name: each.retry for name, each in consumers if each.retry and each.on_failure == "retry"}

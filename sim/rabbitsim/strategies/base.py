@@ -1,0 +1,119 @@
+"""The interface of a delay strategy."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import AfterValidator, TypeAdapter
+
+from rabbitsim.core.envelope import Table
+from rabbitsim.core.tables import LONGEST_TTL_MS
+from rabbitsim.core.versions import Rules
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.sections import Section
+from rabbitsim.scenario.sampling import Column, constant
+from rabbitsim.scenario.scalars import Micros, one_of
+from rabbitsim.strategies.job import Job
+from rabbitsim.strategies.topology import QueueType, Topology
+from rabbitsim.units import format_duration
+
+_DURATION: TypeAdapter[int] = TypeAdapter(Micros)
+
+
+def _usable_as_ttl(micros: int) -> int:
+    if micros % 1000 or not 0 < micros <= LONGEST_TTL_MS * 1000:
+        raise ValueError("expected a whole number of milliseconds, from 1ms to ten years")
+    return micros
+
+
+Ttl = Annotated[Micros, AfterValidator(_usable_as_ttl)]
+QueueTypeName = Annotated[QueueType, one_of("classic", "quorum")]
+
+
+class DoesNotApply(InputError):
+    """A strategy cannot delay these messages. `reason` says why, without the place in the file."""
+
+    def __init__(self, reason: str, located: str | None = None) -> None:
+        super().__init__(located or reason)
+        self.reason = reason
+
+
+class Send(NamedTuple):
+    """How a message is published."""
+
+    exchange: str
+    routing_key: str
+    headers: Mapping[str, Any] = MappingProxyType({})
+    """A strategy gives only those that it adds to the message's own."""
+    declare: Table | None = None
+    """The arguments of a queue named `routing_key`, which is declared and bound before each publish."""
+    declare_once: bool = False
+
+
+class Strategy(Section):
+    """A way to delay messages. Its fields are the parameters that `delay_with:` takes.
+
+    A subclass sets `name`, and usually overrides `declare`, `rounded_ms` and `send`.
+    """
+
+    name: ClassVar[str]
+    needs: ClassVar[str] = ""
+    """What it takes besides the broker."""
+
+    def runs_on(self, rules: Rules) -> bool:
+        """Whether a broker version can run it."""
+        return True
+
+    def fitted(self, job: Job) -> Self:
+        """Itself, or a copy with the parameters that depend on the job. It may raise `DoesNotApply`."""
+        return self
+
+    def declare(self, job: Job, topology: Topology) -> None:
+        """Add the exchanges, queues and bindings that must exist beforehand."""
+
+    def rounded_ms(self, delay_ms: Column) -> Column:
+        """For an array of delays, the values that `send` gets. A message with 0 goes straight to its destination."""
+        return delay_ms
+
+    def send(self, job: Job, routing_key: str, delay_ms: int) -> Send:
+        """How to publish a message. It is called once for each route and rounded delay."""
+        return Send(job.exchange, routing_key)
+
+    def x_delay_ms(self, delay_ms: Column) -> Column | None:
+        """For an array of delays, the `x-delay` headers, if it sets them."""
+        return None
+
+    def expiration_ms(self, delay_ms: Column) -> Column | None:
+        """For an array of delays, the `expiration` properties, if it sets them. -1 leaves one out."""
+        return None
+
+    def instructions(self, job: Job) -> list[str]:
+        """What the sender must do, in a few sentences."""
+        return []
+
+
+class Unrouted(Strategy):
+    """A strategy whose messages are published to their destination, whatever their delay."""
+
+    def rounded_ms(self, delay_ms: Column) -> Column:
+        return constant(0)
+
+
+def spelled(delay_ms: int) -> str:
+    """Exactly, as a scenario file would have it: `90s`, `5min`."""
+    return str(_DURATION.dump_python(delay_ms * 1000))
+
+
+def exchange_phrase(name: str) -> str:
+    return f"exchange {shown(name)}" if name else "the default exchange"
+
+
+def refuse_longer(job: Job, most_ms: int) -> None:
+    if job.longest_ms > most_ms:
+        longest, most = format_duration(job.longest_ms / 1000), format_duration(most_ms / 1000)
+        raise DoesNotApply(f"the longest delay is {longest}, and it can wait at most {most}")
+
+
+def refuse_extra_keys(job: Job) -> None:
+    if any("CC" in headers or "BCC" in headers for _, headers in job.routes):
+        raise DoesNotApply("it changes the routing key, which loses the keys in the CC and BCC headers")

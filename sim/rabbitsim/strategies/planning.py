@@ -1,0 +1,89 @@
+"""Turns a strategy and a job into plain data: what to declare, and what each message is sent with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rabbitsim.core.versions import VERSIONS, rules_for
+from rabbitsim.errors import shown
+from rabbitsim.scenario.sampling import Column
+from rabbitsim.scenario.scalars import LONGEST_NAME_BYTES
+from rabbitsim.strategies.base import DoesNotApply, Send, Strategy
+from rabbitsim.strategies.job import Job
+from rabbitsim.strategies.topology import Topology
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The columns have an entry for each message in the order of sending, or one for all."""
+
+    strategy: Strategy
+    job: Job
+    topology: Topology
+    sends: list[Send]
+    """With the message's own headers too."""
+    send: Column
+    """An index into `sends`."""
+    x_delay_ms: Column | None
+    expiration_ms: Column | None
+    """-1 leaves the property out."""
+
+    @property
+    def delay_ms(self) -> Column:
+        return self.job.delay_ms
+
+
+def make_plan(strategy: Strategy, job: Job, route: Column) -> Plan:
+    """`route` is each message's index into `job.routes`."""
+    strategy = strategy.fitted(job)
+    if not strategy.runs_on(job.node.rules):
+        others = " or ".join(version for version in VERSIONS if strategy.runs_on(rules_for(version)))
+        raise DoesNotApply(f"RabbitMQ {job.node.rules.version} cannot run it; it needs {others}")
+    topology = Topology()
+    strategy.declare(job, topology)
+    send, pairs = _distinct_pairs(route, _column(strategy.rounded_ms(job.delay_ms)))
+    sends = []
+    for index, delay_ms in pairs:
+        key, own = job.routes[index]
+        made = strategy.send(job, key, delay_ms) if delay_ms > 0 else Send(job.exchange, key)
+        sends.append(made._replace(headers={**own, **made.headers}))
+    _check_lengths(topology, sends)
+    x_delay_ms, expiration_ms = strategy.x_delay_ms(job.delay_ms), strategy.expiration_ms(job.delay_ms)
+    return Plan(
+        strategy,
+        job,
+        topology,
+        sends,
+        send,
+        None if x_delay_ms is None else _column(x_delay_ms),
+        None if expiration_ms is None else _column(expiration_ms),
+    )
+
+
+def _column(values: Column) -> Column:
+    return np.ascontiguousarray(values, np.int64)
+
+
+def _distinct_pairs(route: Column, delay_ms: Column) -> tuple[Column, list[tuple[int, int]]]:
+    if not (len(route) and len(delay_ms)):
+        return route[:0], []
+    delay, delays_ms = _numbered(delay_ms)
+    pair, pairs = _numbered(route * len(delays_ms) + delay)
+    routes, delays = np.divmod(pairs, len(delays_ms))
+    return pair, list(zip(routes.tolist(), delays_ms[delays].tolist(), strict=True))
+
+
+def _numbered(values: Column) -> tuple[Column, Column]:
+    """Each value's index into the distinct values, and those. Hashing is several times faster than sorting."""
+    encoded = pa.array(values).dictionary_encode()
+    return _column(encoded.indices.to_numpy()), encoded.dictionary.to_numpy()
+
+
+def _check_lengths(topology: Topology, sends: list[Send]) -> None:
+    keys = [binding.routing_key for binding in topology.bindings] + [send.routing_key for send in sends]
+    longest = max(
+        (*topology.exchanges, *topology.queues, *keys), key=lambda name: len(name.encode()), default=""
+    )
+    if len(longest.encode()) > LONGEST_NAME_BYTES:
+        raise DoesNotApply(f"it needs the name {shown(longest)}, and AMQP allows {LONGEST_NAME_BYTES} bytes")

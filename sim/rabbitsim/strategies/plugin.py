@@ -1,0 +1,54 @@
+"""The delayed-message plugin."""
+
+from typing import Self
+
+from pydantic import Field
+
+from rabbitsim.core.exchange import DELAYED
+from rabbitsim.core.versions import Rules
+from rabbitsim.scenario.sampling import Column, constant
+from rabbitsim.scenario.scalars import Name
+from rabbitsim.strategies.base import Send, Strategy, exchange_phrase
+from rabbitsim.strategies.job import Job
+from rabbitsim.strategies.topology import Topology
+
+
+class XDelay(Strategy):
+    """The `x-delay` header, which only a delayed exchange acts on."""
+
+    name = "x-delay"
+
+    exchange: Name | None = Field(
+        default=None, min_length=1, description="A delayed exchange to add in front of the destination."
+    )
+
+    def runs_on(self, rules: Rules) -> bool:
+        return self.exchange is None or rules.has_delay_plugin
+
+    def fitted(self, job: Job) -> Self:
+        return self.model_copy(update={"exchange": job.name}) if job.retry and not self.exchange else self
+
+    def declare(self, job: Job, topology: Topology) -> None:
+        if self.exchange is None:
+            return
+        topology.exchange(self.exchange, DELAYED, {"x-delayed-type": "fanout" if job.exchange else "direct"})
+        if job.exchange:
+            topology.bind_exchange(self.exchange, job.exchange)
+        else:  # nothing can be bound to the default exchange
+            for queue in job.queues:
+                topology.bind(self.exchange, queue.name, queue.name)
+
+    def rounded_ms(self, delay_ms: Column) -> Column:
+        return constant(1)  # one way in, whatever the delay
+
+    def send(self, job: Job, routing_key: str, delay_ms: int) -> Send:
+        return Send(self.exchange or job.exchange, routing_key)
+
+    def x_delay_ms(self, delay_ms: Column) -> Column:
+        return delay_ms
+
+    def instructions(self, job: Job) -> list[str]:
+        return [
+            f"Publish to {exchange_phrase(self.exchange or job.exchange)} with the usual routing key.",
+            "Set the header `x-delay` to the delay in milliseconds. One above 4,294,967,295 is no delay at all.",
+        ]

@@ -1,0 +1,62 @@
+"""Where a scripted message is sent, and what is declared before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import final
+
+from rabbitsim.core.channel import Channel
+from rabbitsim.core.envelope import Envelope
+from rabbitsim.core.errors import AmqpError
+from rabbitsim.core.exchange import Binding
+from rabbitsim.core.message import Message
+from rabbitsim.core.queue import Declaration
+
+
+@final
+class Redeclaration:
+    """A queue that a sender declares before it publishes, and binds if it had gone."""
+
+    def __init__(
+        self, queue: Declaration, bindings: list[Binding], once: bool, on_return: Callable[[str], None] | None
+    ) -> None:
+        self.queue = queue
+        self.bindings = bindings
+        self.once = once
+        self.on_return = on_return
+        self._spent = False
+
+    def run(self, channel: Channel) -> None:
+        if self._spent:
+            return
+        self._spent = self.once
+        node, queue = channel.node, self.queue
+        declared = node.history.queues_declared
+        channel.queue_declare(queue.name, False, queue.durable, False, queue.auto_delete, queue.arguments)
+        if node.history.queues_declared == declared:
+            return
+        for binding in self.bindings:
+            if binding.source in node.exchanges:
+                channel.queue_bind(queue.name, binding.source, binding.key, binding.arguments)
+        if self.on_return is not None:
+            self.on_return(queue.name)
+
+
+@final
+class Address:
+    def __init__(self, envelope: Envelope, redeclarations: list[Redeclaration]) -> None:
+        self.envelope = envelope
+        self._redeclarations = redeclarations if redeclarations else None
+
+    def prepare(self, channel: Channel) -> None:
+        if self._redeclarations is not None:
+            for redeclaration in self._redeclarations:
+                redeclaration.run(channel)
+
+
+def publish(channel: Channel, message: Message) -> None:
+    try:
+        channel.send(message, False)
+    except AmqpError:
+        # Its exchange has gone. The copy has ended as unroutable, and a real client would reopen its channel.
+        return

@@ -1,0 +1,91 @@
+"""A database table of messages that wait, and the scheduler that publishes them."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from rabbitsim.core.ledger import PENDING
+from rabbitsim.core.message import UNSET, Message
+from rabbitsim.core.node import Node
+from rabbitsim.core.wheel import Wheel
+from rabbitsim.workload.address import publish
+from rabbitsim.workload.column import Tape
+from rabbitsim.workload.publisher import Publisher, Script
+from rabbitsim.workload.sender import Sender
+
+NAME: Final = "poller"
+
+
+@final
+class Poller(Sender):
+    """Polls at each multiple of `every_us`. Polls that would find nothing are skipped."""
+
+    def __init__(self, node: Node, every_us: i64, batch: i64) -> None:
+        super().__init__(node, NAME)
+        self.every_us = every_us
+        self.batch = batch
+        self._table = Wheel()
+        self._polled_us: i64 = UNSET
+        self._left: i64 = 0  # of the batch in progress
+
+    def insert(self, message: Message, delay_ms: i64) -> None:
+        now_us, order = self.clock.now_us, self.clock.next_order()
+        self._table.add(message, now_us, now_us + 1000 * delay_ms, order)
+        self.node.history.begin_delay(message)
+        if message.traced:
+            self.node.journal.hop(message, "delayed", NAME, str(delay_ms))
+        if self._table.first_order == order and self._left == 0:
+            self.schedule()
+
+    def schedule(self) -> None:
+        self._left = 0
+        if self._table.count > 0:
+            earliest_us = max(max(self._table.first_us, self.clock.now_us), self._polled_us + 1)
+            self.clock.arm(self, earliest_us + -earliest_us % self.every_us)
+
+    def fire(self) -> None:
+        channel = self.channel
+        if channel is None or not channel.is_open:
+            return
+        if self._left == 0:
+            self._left, self._polled_us = self.batch, self.clock.now_us
+        while self._left > 0 and self._table.first_us <= self._polled_us:
+            if channel.process is not None and self.is_held_back(channel, channel.process):
+                return
+            self._left -= 1
+            message = self._table.take()
+            self.node.history.end_delay(message)
+            if message.traced:
+                self.node.journal.hop(message, "released", NAME)
+            if channel.process is not None:
+                self.note_lag(message, self._polled_us)
+            publish(channel, message)
+        self.schedule()
+
+    def write_pending(self) -> None:
+        for _, message in self._table.contents():
+            self.node.ledger.write(message, PENDING, UNSET)
+
+
+@final
+class Clerk(Publisher):
+    """A publisher that writes to a poller's table, which it can do while the broker is down."""
+
+    def __init__(
+        self, node: Node, name: str, script: Script, traced: i64, poller: Poller, delay_ms: Tape
+    ) -> None:
+        super().__init__(node, name, script, traced)
+        self.poller = poller
+        self.delay_ms = delay_ms
+
+    def connect(self) -> None:
+        self.schedule()
+
+    def fire(self) -> None:
+        delay_ms = self.delay_ms.at(self.sent)
+        self.poller.insert(
+            self.next_message(self.script.addresses[self.script.address.at(self.sent)]), delay_ms
+        )
+        self.schedule()

@@ -1,0 +1,93 @@
+"""A consumer's retries: it acks a failed message and publishes it again with a delay."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from rabbitsim.core.channel import REJECT_REQUEUE, Channel
+from rabbitsim.core.envelope import Envelope, Table
+from rabbitsim.core.message import Message
+from rabbitsim.workload.address import Address, publish
+from rabbitsim.workload.column import Column
+from rabbitsim.workload.poller import Poller
+
+DROPPED_HEADERS: Final = ["x-delay", "CC"]
+FIRST_CAUSE: Final = -(1 << 32)  # for the cache of an envelope's successors; the core's causes are above it
+
+
+class Retries:
+    """Left to the queue, which may have a delayed retry of its own."""
+
+    def __init__(self, most: i64) -> None:
+        self.most = most
+
+    def send(self, channel: Channel, tag: i64, earlier: i64) -> None:
+        """Retry a delivery that has been retried `earlier` times."""
+        channel.settle(tag, REJECT_REQUEUE)
+
+
+@final
+class Republishing(Retries):
+    """Retry k of message n is entry `first[n] + k` of the other columns."""
+
+    def __init__(
+        self,
+        most: i64,
+        serial: i64,
+        first: Column,
+        address: Column,
+        addresses: list[Address],
+        delay_ms: Column,
+        x_delay_ms: Column,
+        expiration_ms: Column,
+        poller: Poller | None,
+        eta_us: Column | None,
+    ) -> None:
+        super().__init__(most)
+        self._first_cause: i64 = FIRST_CAUSE * (1 + serial)
+        self._first = first
+        self._address = address
+        self._addresses = vec[Address](addresses)
+        self._delay_ms = delay_ms
+        self._x_delay_ms = x_delay_ms
+        self._expiration_ms = expiration_ms
+        self._poller = poller
+        self._eta_us = eta_us
+
+    def send(self, channel: Channel, tag: i64, earlier: i64) -> None:
+        message = channel.hand_back(tag)
+        assert message is not None
+        node, entry = channel.node, self._first.at(i64(message.number)) + earlier
+        delay_ms = self._delay_ms.at(entry)
+        if message.traced:
+            node.journal.hop(message, "retried", channel.consumer_name, str(delay_ms))
+        if node.machine is not None:
+            node.machine.occupy(message, 0)
+        address = self._readdress(message, self._address.at(entry))
+        message.delay_ms = self._x_delay_ms.at(entry)
+        message.expiration_ms = self._expiration_ms.at(entry)
+        message.failures = 0
+        if self._eta_us is not None:
+            self._eta_us.put(i64(message.number), node.clock.now_us + 1000 * delay_ms)
+        if self._poller is not None:
+            self._poller.insert(message, delay_ms)
+        else:
+            address.prepare(channel)
+            publish(channel, message)
+
+    def _readdress(self, message: Message, index: i64) -> Address:
+        """It keeps its properties and its own headers, and loses the broker's record of deaths."""
+        address, old = self._addresses[index], message.envelope
+        new = old.known_successor(self._first_cause - index)
+        if new is None:
+            own: Table = old.properties.get("headers") or {}
+            headers = {name: value for name, value in own.items() if name not in DROPPED_HEADERS}
+            headers.update(address.envelope.properties["headers"])
+            properties = {**old.properties, "headers": headers}
+            new = Envelope(address.envelope.exchange, address.envelope.keys, properties, old.body, old.shared)
+            old.remember(self._first_cause - index, new)
+        message.envelope = new
+        return address
