@@ -49,6 +49,7 @@ class Scheduler:
         self.threads = OtherThreads()
         self._by_thread = threading.local()
         self._advancing = False
+        self._main_wait: str | None = None  # what the main flow is waiting for, other than in `advance`
         self._futile = 0
         self._rows = 0  # of the ledger: one more with each publish
 
@@ -104,22 +105,32 @@ class Scheduler:
             )
 
     def run_main_flow(self, until_us: int, woken: simpy.Event, what: str) -> None:
-        self.driver.run(until_us, woken)
-        while until_us == NEVER and not woken.triggered:
-            if not self.threads.wait_for_timers(lambda: self.driver.peek_us() < NEVER):
-                raise self.stalled(f"Waiting for {what} would never end")
+        """Run the environment until `woken` or `until_us`."""
+        self._main_wait = what
+        try:
+            self.count_wait()
             self.driver.run(until_us, woken)
+            while until_us == NEVER and not woken.triggered:
+                if not self.threads.wait_for_timers(lambda: self.driver.peek_us() < NEVER):
+                    raise self.stalled(f"Waiting for {what} would never end")
+                self.driver.run(until_us, woken)
+        finally:
+            self._main_wait = None
 
-    def count_wait(self, what: str) -> None:
-        """Stop a polling loop that has long had nothing to look forward to."""
+    def count_wait(self) -> None:
+        """Stop the main flow's wait once it, or the workers, have long polled with nothing to hope for."""
         rows = self._node.ledger.rows
-        if self._advancing or rows != self._rows or self._node.clock.next_due_us() != NEVER:
-            self._futile, self._rows = 0, rows
-            return
-        self._futile += 1
-        if self._futile >= FUTILE_WAITS:
-            self._futile = 0
-            raise self.stalled(f"Gave up after {FUTILE_WAITS:,} waits in a row, the last for {what}")
+        with self.driver.lock:
+            if self._main_wait is None or rows != self._rows or self._node.clock.next_due_us() != NEVER:
+                self._futile, self._rows = 0, rows
+                return
+            self._futile += 1
+            if self._futile >= FUTILE_WAITS:
+                self._futile = 0
+                self.driver.call_at(self._node.clock.now_us, self._give_up)
+
+    def _give_up(self, _: simpy.Event) -> None:
+        raise self.stalled(f"Gave up waiting for {self._main_wait} after {FUTILE_WAITS:,} polls")
 
     def stalled(self, problem: str) -> Stalled:
         """The error for a wait that nothing is going to end."""
@@ -163,9 +174,11 @@ class Waiter:
         """Block until `wake`, and return True, or until `until_us`. `over` is a last look before blocking."""
         scheduler, driver = self._scheduler, self._driver
         scheduler.refuse_inside_simpy(f"Waiting for {what}")
-        scheduler.count_wait(what)
         task = scheduler.current_task()
         flag = None if scheduler.at_home() else threading.Event()
+        main_flow = task is None and flag is None
+        if not main_flow:
+            scheduler.count_wait()
         expired = False
 
         def expire(_: simpy.Event) -> None:
@@ -180,7 +193,7 @@ class Waiter:
                 return True
             woken = driver.env.event()
             self._waits[woken] = flag
-            if until_us != NEVER and (task is not None or flag is not None):
+            if until_us != NEVER and not main_flow:
                 driver.call_at(until_us, expire)
         try:
             if flag is not None:
