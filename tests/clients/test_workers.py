@@ -273,7 +273,7 @@ def test_endless_polling_is_stopped_but_not_during_advance(broker, channel, monk
             time.sleep(1)
 
     monkeypatch.setattr(waiting, "FUTILE_WAITS", 100)
-    with pytest.raises(Stalled, match="Gave up waiting .* after 100 polls"):
+    with pytest.raises(Stalled, match=r"Gave up waiting .* after 100 polls"):
         poll()
     worker = broker.start_worker(poll)
     broker.advance(500)
