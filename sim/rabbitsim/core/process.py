@@ -41,6 +41,7 @@ class Machine:
         self.carry_ns: i64 = 0
         self.used_bytes: i64 = costs.idle_bytes
         self.peak_bytes: i64 = costs.idle_bytes  # within the history's current bin
+        self.highest_bytes: i64 = costs.idle_bytes
         self.blocked_us: i64 = 0  # time for which publishers were held back, added over publishers
         self.alarm_us: i64 = 0  # the part of it under a memory alarm
         self.on_relief: list[Timer] = []  # fired when the alarm ends
@@ -56,6 +57,7 @@ class Machine:
         self.used_bytes += size
         if self.used_bytes > self.peak_bytes:
             self.peak_bytes = self.used_bytes
+            self.highest_bytes = max(self.highest_bytes, self.used_bytes)
         elif len(self.on_relief) > 0 and not self.in_alarm():
             for timer in self.on_relief:
                 self.clock.arm(timer, self.clock.now_us + SLICE_US)
