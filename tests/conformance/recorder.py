@@ -25,6 +25,7 @@ AT_ONCE = 150
 PER_RESTART = 60
 TRIES = 5
 HANG_S = 30
+BARRIER_S = 120
 
 
 class Late(Exception):
@@ -89,7 +90,7 @@ class SharedRestart(RealBroker):
 
     def restart(self) -> None:
         self.has_waited = True
-        self.barrier.wait(timeout=120)
+        self.barrier.wait(BARRIER_S)
 
 
 class Recorder:
@@ -134,20 +135,25 @@ class Recorder:
                 future.result()
 
     def run(self, steps: Steps, barrier: threading.Barrier) -> None:
-        with closing(SharedRestart(self.node, barrier)) as target:
-            watchdog = threading.Timer(duration_s(steps) + HANG_S, target.hang_up)
+        target, run = None, None
+        with suppress(Late, OSError):  # an overloaded node also drops management requests
+            target = SharedRestart(self.node, barrier)
+            watchdog = threading.Timer(
+                duration_s(steps) + (BARRIER_S if restarts(steps) else HANG_S), target.hang_up
+            )
             watchdog.start()
             try:
                 run = play(steps, target)
-            except Late:
-                self.late += 1
-                if restarts(steps) and not target.has_waited:
-                    with suppress(threading.BrokenBarrierError):
-                        target.restart()
-                return
             finally:
                 watchdog.cancel()
-        if barrier.broken:
+        if restarts(steps) and not (target and target.has_waited):
+            with suppress(threading.BrokenBarrierError):
+                barrier.wait(BARRIER_S)
+        if target:
+            with suppress(OSError):
+                target.close()
+        if run is None or barrier.broken:
+            self.late += 1
             return
         with self.lock, self.path.open("a") as file:
             self.runs(steps).append(run)

@@ -26,7 +26,7 @@ from rabbitsim.core.errors import (
 )
 from rabbitsim.core.exchange import Exchange
 from rabbitsim.core.gate import Sender
-from rabbitsim.core.ledger import ACKED, UNROUTABLE
+from rabbitsim.core.ledger import ACKED, DELETED, LOST, UNROUTABLE
 from rabbitsim.core.message import Message
 from rabbitsim.core.options import CLASSIC, QUORUM
 from rabbitsim.core.process import Process
@@ -100,6 +100,15 @@ class Channel(Declaring):
                 queue.take_back(messages, True, True)
                 queue.run()
         self.node.dead_letters.release()
+
+    def crash(self) -> None:
+        """Close over an error that ends the connection. Its other channels last a moment longer, unheard."""
+        for other in self.connection.channels.values():
+            other.client = Client()
+            for consumer in other.consumers.values():
+                if consumer.queue.declared.type == QUORUM:
+                    consumer.no_ack = False  # the channel would have acked for it
+        self.close()
 
     def fail(self, error: AmqpError) -> None:
         self.close()
@@ -302,8 +311,8 @@ class Channel(Declaring):
         return self.node.queues.get(queue.name) is queue
 
     def _delete_if_abandoned(self, queue: Queue) -> None:
-        if queue.abandoned() and self.node.running and self._exists(queue):
-            self.topology.delete_queue(queue)
+        if queue.abandoned() and self._exists(queue):
+            self.topology.delete_queue(queue, DELETED if self.node.running else LOST)
 
     def basic_get(self, queue: str, no_ack: bool) -> tuple[int, Message, int] | None:
         found = self._queue(queue)

@@ -7,7 +7,7 @@ from typing import Final, final
 from mypy_extensions import i32, i64
 
 from rabbitsim.core.envelope import Envelope, Table
-from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.errors import NOT_IMPLEMENTED, PRECONDITION_FAILED, AmqpError
 from rabbitsim.core.tables import choice_fault, same_value
 from rabbitsim.core.versions import Rules
 
@@ -153,7 +153,11 @@ class Exchange:
 def check_type(type: str, rules: Rules) -> None:
     if type in TYPES or (type == DELAYED and rules.has_delay_plugin):
         return
-    hint = f": RabbitMQ {rules.version} cannot run the delayed-message plugin" if type == DELAYED else ""
+    if type in rules.unmodelled_exchange_types:
+        raise AmqpError(NOT_IMPLEMENTED, f"rabbitsim does not model the exchange type '{type}'")
+    hint = ": rabbitsim has no plugin but the delayed-message one" if type.startswith("x-") else ""
+    if type == DELAYED:
+        hint = f": RabbitMQ {rules.version} cannot run the delayed-message plugin"
     raise AmqpError(PRECONDITION_FAILED, f"unknown exchange type '{type}'{hint}")
 
 

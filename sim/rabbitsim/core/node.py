@@ -122,7 +122,9 @@ class Node:
     def discard(self, message: Message, queue: str, outcome: i64) -> None:
         """End a copy because of what happened to its queue."""
         if outcome == LOST:
-            detail = "transient message" if self.queues[queue].declared.durable else "transient queue"
+            declared = self.queues[queue].declared
+            kept = declared.durable and not (declared.auto_delete and message.envelope.persistent)
+            detail = "transient message" if kept else "transient queue"
             self.journal.report("lost-on-restart", queue, message, detail)
         self.finish(message, outcome)
 

@@ -104,7 +104,11 @@ def expiration_ms(properties: Table) -> i64:
     if text is None:
         return UNSET
     is_integer = isinstance(text, str) and INTEGER.fullmatch(text) is not None
-    fault = integer_fault(int(text), 0, LONGEST_TTL_MS) if is_integer else "no_integer"
+    fault = (
+        integer_fault(int(text), 0, LONGEST_TTL_MS)
+        if is_integer
+        else "no_integer: expected whole milliseconds"
+    )
     if fault is not None:
         raise AmqpError(PRECONDITION_FAILED, f"invalid expiration '{text}': {fault}")
     return int(text)

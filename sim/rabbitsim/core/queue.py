@@ -297,6 +297,12 @@ class Queue(Station):
         self.node.dead_letters.add(self, message, reason)
 
     def expire(self, message: Message) -> None:
+        if message.delivered_us == UNSET:  # otherwise it is a consumer that kept it past its time
+            self._note_late_expiry(message)
+        self.note_head_left(message, message.expires_us)
+        self.dead_letter(message, EXPIRED)
+
+    def _note_late_expiry(self, message: Message) -> None:
         late_us = self._blocked_until_us - message.expires_us
         # Under a cost profile neighbours' deadlines can cross by the time that handling them takes.
         if late_us > (0 if self.work is None else 10_000) and self._blocker != i64(message.number):
@@ -309,8 +315,6 @@ class Queue(Station):
         if self.work is not None:
             lag_us = self.clock.now_us - max(message.expires_us, self._blocked_until_us, self.node.started_us)
             self.node.note_lag("queue-overloaded", self.name, message, lag_us)
-        self.note_head_left(message, message.expires_us)
-        self.dead_letter(message, EXPIRED)
 
     def note_head_left(self, message: Message, time_us: i64) -> None:
         if time_us > self._blocked_until_us:

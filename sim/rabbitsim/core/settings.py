@@ -62,7 +62,10 @@ class Settings:
         self.delivery_limit_is_default = not limits
         limit: int = min(limits) if limits else rules.default_delivery_limit
         self.delivery_limit = max(0, min(limit, NEVER))
-        self.requeues_last = self.delivery_limit == NEVER and rules.unlimited_requeue_goes_last
+        unreadable = not limits and given[0] is not None  # no limit, but it counts as having one
+        self.requeues_last = (
+            self.delivery_limit == NEVER and rules.unlimited_requeue_goes_last and not unreadable
+        )
         least_ms = lower_of("delayed-retry-min", arguments, policy, 0)
         if rules.has_delayed_retry and least_ms > 0:
             kind = policy.get("delayed-retry-type") or text_of("delayed-retry-type", arguments, policy)

@@ -28,6 +28,7 @@ class Watchdog(Timer):
         super().__init__()
         self.node = node
         self.default_us: i64 = 30 * 60_000_000
+        self._busy: Channel | None = None  # the last one found with open deliveries
 
     def timeout_us(self, queue: Queue, consumer_arguments: Table) -> i64:
         timeout_us = queue.settings.consumer_timeout_us
@@ -57,9 +58,13 @@ class Watchdog(Timer):
                 self.watch(channel, self.node.clock.now_us + 1)
 
     def lapse(self) -> bool:
-        for channel in self.node.channels():
-            if channel.unacked.count > 0:
-                return False
+        if self._busy is not None and self._busy.unacked.count > 0:
+            return False
+        for connection in self.node.connections:
+            for channel in connection.channels.values():
+                if channel.unacked.count > 0:
+                    self._busy = channel
+                    return False
         self.due_us = NEVER
         return True
 

@@ -229,11 +229,13 @@ class Topology:
         for exchange in self.exchanges.values():
             self._apply_exchange_policy(exchange)
         self._changed()
+        self.node.dead_letters.hold()
         for queue in list(self.queues.values()):
             before = self._applied.get(queue.name)
             settings = self._settings(queue.declared)
             if self._applied.get(queue.name) != before:
                 queue.configure(settings)
+        self.node.dead_letters.release()
         self.node.watchdog.follow_policies()
 
     def _settings(self, declared: Declaration) -> Settings:

@@ -30,6 +30,7 @@ class Rules:
         self.has_delay_plugin = not since_4_3
         # With the default Khepri store. The working behaviour is simulated, and findings warn of this.
         self.delayed_topic_routes_nothing = version == "4.2"
+        self.unmodelled_exchange_types = ["x-local-random"] * since_4_0 + ["x-modulus-hash"] * since_4_3
         self.transient_exchanges_survive = since_4_0
         self.allows_transient_shared_queues = not since_4_3
         self.allows_global_prefetch = not since_4_3
