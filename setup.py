@@ -52,8 +52,8 @@ def extensions():
 
 
 setup(
-    packages=[*find_packages("sim"), "rabbitsim.scenarios"],
-    package_dir={"": "sim", "rabbitsim.scenarios": "scenarios"},
+    packages=[*find_packages("sim"), "rabbitsim.scenarios", "rabbitsim.peers"],
+    package_dir={"": "sim", "rabbitsim.scenarios": "scenarios", "rabbitsim.peers": "benchmarks/peers"},
     ext_modules=extensions(),
     cmdclass={"build_ext": BuildIfPossible},
 )

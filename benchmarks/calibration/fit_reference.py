@@ -45,8 +45,10 @@ def main():
             held += score(unseen, fit([load for load in loads if load not in unseen], start))
     else:
         profile = fit(loads, start)
+        # These loads are all persistent. On another node a transient write cost 0.9 of a persistent one.
+        transient = {"classic.transient_write_us": round(0.9 * profile.parameters()["classic.write_us"], 1)}
         notes = [f"Not fitted to these loads: {', '.join(profile.from_reference)}."]
-        profile.changed({}, notes=notes, from_reference=[]).save(PROFILE)
+        profile.changed(transient, notes=notes, from_reference=[]).save(PROFILE)
         held = list(score(loads, load_profile(PROFILE)))
     print(f"{sum(held)} of {len(held)} figures within tolerance")
 

@@ -16,12 +16,12 @@ classic:
   deliver_us: 5
   dead_letter_us: 60
   long_mailbox_us_per_level: 25
-  declare_us: 1000
+  declare_us: 2000
   message_bytes: 50
   cached_messages: 5000
   cached_message_bytes: 6000
   dead_letter_bytes: 3000
-  queue_bytes: 30000
+  queue_bytes: 60000
 quorum:
   write_us: 25
   transient_write_us: 25
@@ -38,4 +38,4 @@ quorum:
   cached_messages: 500000
   cached_message_bytes: 600
   dead_letter_bytes: 500
-  queue_bytes: 100000
+  queue_bytes: 66000

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rabbitsim.broker.channel import Channel
     from rabbitsim.definitions import DefinitionsSource
     from rabbitsim.findings import Finding
+    from rabbitsim.profiles import Profile
 
 __tracebackhide__ = True  # pytest then shows the caller's line
 
@@ -41,7 +42,7 @@ class Broker:
         self,
         env: simpy.Environment | None = None,
         version: str = "4.2",
-        profile: str | os.PathLike[str] = "ideal",
+        profile: str | os.PathLike[str] | Profile = "ideal",
     ) -> None:
         if env is not None and not isinstance(env, simpy.Environment):
             raise InputError(f"the first argument of Broker is a simpy.Environment, not {shown(env)}")

@@ -1,0 +1,1 @@
+"""What an engineer would use instead of rabbitsim."""
