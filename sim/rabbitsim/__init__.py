@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rabbitsim.scenario import load_scenario as load_scenario
     from rabbitsim.strategies import Strategy as Strategy
     from rabbitsim.strategies import register_strategy as register_strategy
+    from rabbitsim.study.compare import compare as compare
+    from rabbitsim.study.comparison import Comparison as Comparison
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
@@ -22,6 +24,8 @@ _HOMES = {
     "load_scenario": "scenario",
     "Broker": "broker",
     "Stalled": "broker",
+    "compare": "study.compare",
+    "Comparison": "study.comparison",
     "Strategy": "strategies",
     "register_strategy": "strategies",
     "Result": "analysis.result",

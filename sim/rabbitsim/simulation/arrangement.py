@@ -36,6 +36,8 @@ class Arrangement:
     """By consumer. Retry k of message n, counting from 0, is entry `first[n] + k` of the plan's columns."""
     left_out: list[Finding]
     """Of the definitions file."""
+    made_plain: list[str]
+    """The delayed exchanges that nobody needs the plugin for any more."""
 
     @property
     def plans(self) -> list[Plan]:
@@ -63,9 +65,7 @@ class Arranger:
         self._strategies = {
             keys: make_strategy(choice, partial(self._error, keys)) for keys, choice in self._choices.items()
         }
-        if scenario.broker.consumer_timeout_us is not None:
-            node.watchdog.default_us = scenario.broker.consumer_timeout_us
-        self._left_out = declare_topology(scenario, node, self._leaves_plugin())
+        self._left_out, self._made_plain = declare_topology(scenario, node, self._leaves_plugin())
         for name, consumer in scenario.consumers.items():
             require(
                 scenario, ("consumers", name, "queue"), "queue", consumer.queue, node.queues, self._left_out
@@ -90,7 +90,7 @@ class Arranger:
         retries = {
             name: self._retry(name, retry, traffic, job) for name, retry in retries_of(scenario).items()
         }
-        arrangement = Arrangement(publishers, retries, self._left_out)
+        arrangement = Arrangement(publishers, retries, self._left_out, self._made_plain)
         plans = list(zip(self._choices, arrangement.plans, strict=True))
         for keys, plan in plans:
             with self._applying(keys):

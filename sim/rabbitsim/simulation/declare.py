@@ -41,16 +41,19 @@ def require(
         raise scenario.error(keys, f"no such {kind} is declared. {why}")
 
 
-def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> list[Finding]:
-    """Gives what was left out of the definitions. `without_plugin` makes delayed exchanges plain ones."""
+def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> tuple[list[Finding], list[str]]:
+    """Gives what was left out of the definitions, and the delayed exchanges that `without_plugin` made plain."""
+    if scenario.broker.consumer_timeout_us is not None:
+        node.watchdog.default_us = scenario.broker.consumer_timeout_us
     connection = node.connect("setup")
     channel = connection.channel(Client())
-    left_out = _import(scenario, channel, without_plugin)
+    left_out, made_plain = _import(scenario, channel, without_plugin)
     for name, policy in scenario.policies.items():
         with blaming(scenario, "policies", name, definition=policy.definition):
             node.set_policy(name, policy.pattern, policy.definition, policy.priority, policy.apply_to)
     for name, exchange in scenario.exchanges.items():
         plain = _plain(exchange.type, exchange.arguments) if without_plugin else None
+        made_plain += [name] if plain and name not in made_plain else []
         kind, arguments = plain or (exchange.type, exchange.arguments)
         if kind not in (*TYPES, DELAYED):
             text = f"it is not an exchange type that is simulated. {suggestion(kind, [*TYPES, DELAYED])}"
@@ -71,7 +74,7 @@ def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> li
             channel.queue_declare(name, False, queue.durable, False, queue.auto_delete, queue.arguments)
     _bind(scenario, channel, left_out)
     connection.close()
-    return left_out
+    return left_out, made_plain
 
 
 def declare_additions(node: Node, topology: Topology) -> None:
@@ -102,9 +105,10 @@ def _plain(kind: str, arguments: Table) -> tuple[str, Table] | None:
     return arguments["x-delayed-type"], {key: v for key, v in arguments.items() if key != "x-delayed-type"}
 
 
-def _import(scenario: Scenario, channel: Channel, without_plugin: bool) -> list[Finding]:
+def _import(scenario: Scenario, channel: Channel, without_plugin: bool) -> tuple[list[Finding], list[str]]:
     if scenario.definitions is None:
-        return []
+        return [], []
+    made_plain = []
     try:
         if without_plugin:  # an import leaves what exists as it is
             for entry in read_definitions(scenario.definitions).pick(scenario.vhost).sections["exchanges"]:
@@ -112,7 +116,8 @@ def _import(scenario: Scenario, channel: Channel, without_plugin: bool) -> list[
                     flags = entry["durable"], entry["auto_delete"], entry["internal"]
                     with suppress(AmqpError):  # the import reports it
                         channel.exchange_declare(entry["name"], plain[0], False, *flags, plain[1])
-        return load_definitions(channel.node, scenario.definitions, scenario.vhost)
+                        made_plain.append(entry["name"])
+        return load_definitions(channel.node, scenario.definitions, scenario.vhost), made_plain
     except InputError as error:
         raise scenario.error(("definitions",), str(error)) from None
 

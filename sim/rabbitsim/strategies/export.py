@@ -54,4 +54,9 @@ def definitions_of(node: Node, vhost: str = "/") -> dict[str, Any]:
             for binding in exchange.bindings.values()
         ],
     }
-    return {name: [{"vhost": vhost, **entry} for entry in entries] for name, entries in sections.items()}
+    definitions = {
+        name: [{"vhost": vhost, **entry} for entry in entries] for name, entries in sections.items()
+    }
+    # Naming a virtual host resets its description, so the one that every broker has is left alone.
+    host = {"name": vhost, "metadata": {"default_queue_type": topology.default_queue_type}}
+    return {"rabbit_version": node.rules.release, "vhosts": [] if vhost == "/" else [host], **definitions}

@@ -42,9 +42,9 @@ def make_plan(strategy: Strategy, job: Job, route: Column) -> Plan:
         raise DoesNotApply(f"RabbitMQ {job.node.rules.version} cannot run it; it needs {others}")
     topology = Topology()
     strategy.declare(job, topology)
-    send, pairs = _distinct_pairs(route, _column(strategy.rounded_ms(job.delay_ms)))
+    send, pairs = distinct_pairs(route, _column(strategy.rounded_ms(job.delay_ms)))
     sends = []
-    for index, delay_ms in pairs:
+    for index, delay_ms in pairs.tolist():
         key, own = job.routes[index]
         made = strategy.send(job, key, delay_ms) if delay_ms > 0 else Send(job.exchange, key)
         sends.append(made._replace(headers={**own, **made.headers}))
@@ -65,13 +65,14 @@ def _column(values: Column) -> Column:
     return np.ascontiguousarray(values, np.int64)
 
 
-def _distinct_pairs(route: Column, delay_ms: Column) -> tuple[Column, list[tuple[int, int]]]:
+def distinct_pairs(route: Column, delay_ms: Column) -> tuple[Column, Column]:
+    """Each message's index into the distinct pairs of route and delay, and those as rows."""
     if not (len(route) and len(delay_ms)):
-        return route[:0], []
+        return route[:0], route[:0]
     delay, delays_ms = _numbered(delay_ms)
     pair, pairs = _numbered(route * len(delays_ms) + delay)
     routes, delays = np.divmod(pairs, len(delays_ms))
-    return pair, list(zip(routes.tolist(), delays_ms[delays].tolist(), strict=True))
+    return pair, np.column_stack([routes, delays_ms[delays]])
 
 
 def _numbered(values: Column) -> tuple[Column, Column]:

@@ -1,0 +1,76 @@
+"""`rabbitsim compare`: run the same messages through every delay strategy."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rabbitsim.analysis.display import verdict_text
+from rabbitsim.cli.output import (
+    add_scenario_arguments,
+    overrides,
+    print_json,
+    print_table,
+    print_text,
+    progress,
+)
+
+if TYPE_CHECKING:
+    from rabbitsim.study.comparison import Comparison
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_scenario_arguments(parser)
+    parser.add_argument(
+        "--strategies",
+        metavar="A,B",
+        help="only these, with parameters if need be, as in 'ladder,{poller: {every: 5s}}'",
+    )
+    parser.add_argument(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="write each topology here, with what the publisher must send",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write comparison.json and report.html here")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rabbitsim.files.yaml import parse_yaml
+    from rabbitsim.scenario import load_scenario
+
+    # A mistake in the file is reported before the wait for pandas.
+    scenario = load_scenario(args.scenario, overrides(args))
+    strategies = None if args.strategies is None else parse_yaml(f"[{args.strategies}]", "--strategies").data
+    from rabbitsim.study.compare import compare
+
+    with progress(scenario.name) as advance:
+        comparison = compare(scenario, strategies, progress=advance)
+    written = []
+    if args.export:
+        comparison.export(args.export)
+        written.append(f"The topologies, and what to send, are in {args.export}")
+    if args.out:
+        comparison.save(args.out)
+        written.append(f"Saved in {args.out}")
+    if args.json:
+        print_json(comparison.to_dict())
+    else:
+        _print_comparison(comparison, written)
+    return 0 if comparison.passed else 1
+
+
+def _print_comparison(comparison: "Comparison", written: list[str]) -> None:
+    print_text(comparison.title + "\n", "bold")
+    print_table(*comparison.cells())
+    for name, trial in comparison.trials.items():
+        verdicts = trial.summary["expectations"]
+        lines = trial.remarks + [f"Fails {verdict_text(each)}." for each in verdicts if not each["passed"]]
+        lines += trial.summary["profile"]["out_of_range"]
+        if lines:
+            print_text(f"\n{name}", "bold")
+            print_text("\n".join(lines), indent=2)
+    for name, reason in comparison.skipped.items():
+        print_text(f"\n{name} does not apply: {reason}.", "dim")
+    if written:
+        print_text("\n" + "\n".join(written))
+    print_text(f"\n{comparison.conclusion}", "bold green" if comparison.passed else "bold red")

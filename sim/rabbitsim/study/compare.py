@@ -1,0 +1,131 @@
+"""Runs the same messages through every delay strategy."""
+
+import gc
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rabbitsim.analysis.result import Result
+from rabbitsim.core.exchange import DELAYED
+from rabbitsim.core.versions import VERSIONS, rules_for
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.document import Document
+from rabbitsim.scenario import load_scenario
+from rabbitsim.scenario.clients import DelayWith
+from rabbitsim.scenario.expect import parse_expectation
+from rabbitsim.scenario.load import ScenarioSource
+from rabbitsim.scenario.traffic import sample
+from rabbitsim.simulation import Progress, Run, simulate
+from rabbitsim.strategies import DoesNotApply
+from rabbitsim.strategies.registry import make_strategy
+from rabbitsim.study.comparison import SHARES, Comparison, Trial
+from rabbitsim.study.variants import AS_WRITTEN, Variant, Variants
+
+Choice = str | Mapping[str, Any]
+
+
+def compare(
+    source: ScenarioSource,
+    strategies: Iterable[Choice] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Simulate a scenario under each delay strategy that applies to it.
+
+    `strategies` picks some, each written as `delay_with:` takes it: `["ladder", {"poller": {"every": "5s"}}]`.
+    The other arguments are those of `run`.
+    """
+    scenario = load_scenario(source, overrides)
+    choices = None if strategies is None else _read_choices(strategies)
+    variants = Variants(scenario, sample(scenario))
+    choices = choices or {name: DelayWith(name=name) for name in variants.names()}
+    trials, skipped = {}, {}
+    for done, (name, choice) in enumerate(choices.items()):
+        advance = progress and partial(_advance, progress, done, len(choices))
+        try:
+            trials[name] = _try(name, variants.variant(choice), advance)
+        except DoesNotApply as refusal:
+            skipped[name] = refusal.reason
+        if len(variants.traffic) > 100_000:
+            gc.collect()  # a broker is a web of cycles, and holds its ledger
+    if not trials:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in skipped.items())
+        raise InputError(f"no strategy applies to {shown(scenario.name)}:{reasons}")
+    for index, line in enumerate(scenario.expect):
+        if all(line not in trial.variant.scenario.expect for trial in trials.values()):
+            raise scenario.error(("expect", index), "it names no figure under any of the strategies")
+    return Comparison(scenario, trials, skipped)
+
+
+def _advance(progress: Progress, done: int, count: int, share: float) -> None:
+    progress((done + share) / count)
+
+
+def _read_choices(strategies: Iterable[Choice]) -> dict[str, DelayWith]:
+    """By name. A strategy that is given twice, with other parameters, gets a number."""
+    listed = [strategies] if isinstance(strategies, str | Mapping) else list(strategies)
+    if not listed:
+        raise InputError("strategies: name at least one")
+    choices: dict[str, DelayWith] = {}
+    for each in listed:
+        document = Document(each, f"strategy {shown(each)}")
+        choice = document.validate(DelayWith)
+        if choice.name != AS_WRITTEN:
+            make_strategy(choice, document.error)
+        if choice not in choices.values():
+            earlier = sum(other.name == choice.name for other in choices.values())
+            choices[f"{choice.name}.{earlier + 1}" if earlier else choice.name] = choice
+    return choices
+
+
+def _try(name: str, variant: Variant, progress: Progress | None) -> Trial:
+    try:
+        run = simulate(variant.scenario, variant.traffic, progress)
+    except InputError as error:
+        # A scenario that has been moved to 4.3 may not run as it stands. Other mistakes show in the next trial.
+        raise DoesNotApply(str(error)) if name == AS_WRITTEN else error from None
+    wanted = variant.scenario.expect
+    present = [line for line in wanted if _has_queues(run, line)]
+    variant = replace(variant, scenario=variant.scenario.model_copy(update={"expect": present}))
+    result = Result.from_run(replace(run, scenario=variant.scenario))
+    verdicts = {verdict["expect"]: verdict for verdict in result.summary["expectations"]}
+    summary = result.summary | {"expectations": [verdicts.get(line) or _unmet(line) for line in wanted]}
+    lateness = np.sort(result.messages["lateness"].dropna().to_numpy())
+    plans = run.arrangement.plans
+    plugin = any(exchange.type == DELAYED for exchange in run.node.exchanges.values())
+    return Trial(
+        name=name,
+        summary=summary,
+        versions=[
+            rules.version
+            for rules in map(rules_for, VERSIONS)
+            if (rules.has_delay_plugin or not plugin) and all(plan.strategy.runs_on(rules) for plan in plans)
+        ],
+        needs=list(dict.fromkeys(plan.strategy.needs for plan in plans if plan.strategy.needs)),
+        lateness_s=lateness[np.rint(SHARES * (len(lateness) - 1)).astype(int)] if len(lateness) else lateness,
+        variant=variant,
+    )
+
+
+def _has_queues(run: Run, line: str) -> bool:
+    """A line may name a queue that only one of the strategies declares."""
+    expectation = parse_expectation(line)
+    paths = [path.replace('"', "") for path in (expectation.path, expectation.bound) if isinstance(path, str)]
+    return all(
+        any(path.startswith(f"queues.{queue}.") for queue in run.node.history.tallies)
+        for path in paths
+        if path.startswith("queues.")
+    )
+
+
+def _unmet(line: str) -> dict[str, Any]:
+    return {
+        "expect": line,
+        "path": parse_expectation(line).path,
+        "figure": None,
+        "bound": None,
+        "passed": False,
+    }

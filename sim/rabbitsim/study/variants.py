@@ -1,0 +1,188 @@
+"""A scenario as it would be under another delay strategy, with the same messages."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rabbitsim.core.envelope import address
+from rabbitsim.core.node import Node
+from rabbitsim.core.versions import rules_for
+from rabbitsim.scenario import Scenario
+from rabbitsim.scenario.clients import DelayWith, Retry
+from rabbitsim.scenario.traffic import Traffic
+from rabbitsim.scenario.values import Names
+from rabbitsim.simulation.arrangement import retries_of
+from rabbitsim.simulation.declare import declare_topology
+from rabbitsim.strategies import DoesNotApply
+from rabbitsim.strategies.base import exchange_phrase, spelled
+from rabbitsim.strategies.planning import distinct_pairs
+from rabbitsim.strategies.registry import strategy_kinds
+from rabbitsim.study.own_waits import Onward, onward_from_own_wait
+
+AS_WRITTEN = "as-written"
+# Past these, nobody would run the strategy as it comes, and simulating it would take most of the time.
+MOST_DELAY_QUEUES = 50_000
+MOST_REDELIVERIES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    scenario: Scenario
+    traffic: Traffic
+    notes: list[str]
+
+
+class Variants:
+    """A strategy takes over every publisher's delay, and the retries that use the plugin.
+
+    If no publisher has a delay, it takes over all retries.
+    """
+
+    def __init__(self, scenario: Scenario, traffic: Traffic) -> None:
+        self.scenario = scenario
+        self.traffic = traffic
+        self.node = Node(rules_for(scenario.broker.version))
+        self.has_plugin = self.node.rules.has_delay_plugin
+        declare_topology(scenario, self.node, not self.has_plugin)
+        self.publishers = {name: p for name, p in scenario.publishers.items() if p.given("delay", "due")}
+        self.retries = {
+            name: retry
+            for name, retry in retries_of(scenario).items()
+            if not self.publishers or retry.delay_with.name == "x-delay"
+        }
+        if not (self.publishers or self.retries):
+            text = "there is no delay to compare; give a publisher `delay` or `due`, or a consumer `retry`"
+            raise scenario.error(("publishers",), text)
+        self.own_waits = {
+            name: onward
+            for name, publisher in self.publishers.items()
+            if not self._meets_plugin(name)
+            and (onward := onward_from_own_wait(scenario, publisher, traffic.streams[name].routes, self.node))
+        }
+
+    def names(self) -> list[str]:
+        """The strategies that are worth trying or naming."""
+        used = {publisher.delay_with.name for publisher in self.publishers.values()}
+        unused = [] if self.own_waits and used == {"expiration"} else ["expiration"]
+        unused += ["delayed-retry"] if self.publishers else []
+        stands_apart = len(used) > 1 or (self.own_waits and used != {"expiration"})
+        return [AS_WRITTEN] * bool(stands_apart) + [name for name in strategy_kinds() if name not in unused]
+
+    def variant(self, choice: DelayWith) -> Variant:
+        if choice.name == AS_WRITTEN:
+            return Variant(self.scenario, self.traffic, [])
+        notes: list[str] = []
+        self._refuse_futile(choice)
+        publishers, streams = dict(self.scenario.publishers), dict(self.traffic.streams)
+        consumers = dict(self.scenario.consumers)
+        for name, publisher in self.publishers.items():
+            changes: dict[str, Any] = {"delay_with": self._kept(choice, publisher.delay_with)}
+            if name in self.own_waits and choice.name != "expiration":
+                changes |= self._bypass(name, self.own_waits[name], notes)
+                if (key := self.own_waits[name].routing_key) is not None:
+                    streams[name] = replace(
+                        streams[name], routes=[(key, own) for _, own in streams[name].routes]
+                    )
+            if choice.name == "x-delay" and not (
+                changes["delay_with"].parameters or self._meets_plugin(name)
+            ):
+                front = f"delay.{changes.get('exchange', publisher.exchange) or 'default'}"
+                changes["delay_with"] = DelayWith(name="x-delay", parameters={"exchange": front})
+            publishers[name] = publisher.model_copy(update=changes)
+        for name, retry in self.retries.items():
+            moved = retry.model_copy(update={"delay_with": self._for_retry(choice, name, retry, notes)})
+            consumers[name] = consumers[name].model_copy(update={"retry": moved})
+        scenario = self.scenario.model_copy(update={"publishers": publishers, "consumers": consumers})
+        variant = Variant(scenario, replace(self.traffic, streams=streams), notes)
+        return self._with_fewer_queues(variant) if choice == DelayWith(name="queue-per-delay") else variant
+
+    def _kept(self, choice: DelayWith, own: DelayWith) -> DelayWith:
+        """A sender that uses the strategy already keeps its parameters."""
+        return own if own.name == choice.name and not choice.parameters else choice
+
+    def _for_retry(self, choice: DelayWith, name: str, retry: Retry, notes: list[str]) -> DelayWith:
+        varied = retry.jitter or len(set(retry.delays_us)) > 1
+        if self.publishers and (choice.name == "expiration" or (choice.name == "fixed-ttl" and varied)):
+            notes.append(f"The retries of {name!r} go through buckets.")
+            return DelayWith(name="buckets")
+        return self._kept(choice, retry.delay_with)
+
+    def _bypass(self, name: str, onward: Onward, notes: list[str]) -> dict[str, Any]:
+        if onward.exchange is None:
+            raise DoesNotApply(
+                f"the messages of {name!r} wait in queues of its own, which lead to no one destination; "
+                "point the publisher at where they should end up"
+            )
+        notes.append(
+            f"Publisher {name!r} no longer uses its own wait queue: its destination is "
+            f"{exchange_phrase(onward.exchange)}, where that queue dead-letters."
+        )
+        changes: dict[str, Any] = {"exchange": onward.exchange, "declare": []}
+        return (
+            changes
+            if onward.routing_key is None
+            else changes | {"routing_key": Names(constant=onward.routing_key)}
+        )
+
+    def _meets_plugin(self, name: str) -> bool:
+        exchange = self.publishers[name].exchange
+        return any(
+            len(
+                self.node.router.explore(
+                    address(exchange, key, {"headers": own}, b"", False), None, True
+                ).delays
+            )
+            for key, own in self.traffic.streams[name].routes
+        )
+
+    def _refuse_futile(self, choice: DelayWith) -> None:
+        if choice.name == "x-delay" and not self.has_plugin:
+            raise DoesNotApply(f"RabbitMQ {self.node.rules.version} cannot run the delayed-message plugin")
+        if choice.name == "expiration" and (
+            others := [n for n in self.publishers if n not in self.own_waits]
+        ):
+            raise DoesNotApply(f"publisher {others[0]!r} has no wait queue of its own; shared-ttl adds one")
+        if choice.name == "consumer-hold" and (count := self._redeliveries()) > MOST_REDELIVERIES:
+            raise DoesNotApply(
+                f"the delays outlast the acknowledgement timeout, which would redeliver about {count:,} times"
+            )
+
+    def _redeliveries(self) -> int:
+        watchdog, queues = self.node.watchdog, self.node.queues
+        consumed = [queues[each.queue] for each in self.scenario.consumers.values() if each.queue in queues]
+        if not consumed:
+            return 0
+        due_us = self.traffic.due_us.clip(max=self.scenario.until_us)
+        timeout_us = max(min(watchdog.timeout_us(queue, {}) for queue in consumed), 1)
+        return int(((due_us - self.traffic.published_us).clip(0) // timeout_us).sum())
+
+    def _with_fewer_queues(self, variant: Variant) -> Variant:
+        exact = self._queue_count(variant.traffic, 1)
+        kept = [each.delay_with for each in (*self.publishers.values(), *self.retries.values())]
+        if exact <= MOST_DELAY_QUEUES or any(each.name == "queue-per-delay" for each in kept):
+            return variant
+        for step_ms in (1000, 60_000, 3_600_000):
+            if self._queue_count(variant.traffic, step_ms) <= MOST_DELAY_QUEUES:
+                step = spelled(step_ms)
+                rounded = self.variant(DelayWith(name="queue-per-delay", parameters={"step": step}))
+                rounded.notes.append(
+                    f"Delays are rounded up to {step}; exact ones would make {exact:,} queues."
+                )
+                return rounded
+        raise DoesNotApply(f"it would make {exact:,} queues, and rounding the delays does not help enough")
+
+    def _queue_count(self, traffic: Traffic, step_ms: int) -> int:
+        """Counted for publishers, and an upper bound for retries."""
+        count = 0
+        for name in self.publishers:
+            stream = traffic.streams[name]
+            if stream.delay_ms is not None:
+                count += len(distinct_pairs(stream.route, -(-stream.delay_ms // step_ms))[1])
+        for name, retry in self.retries.items():
+            failures = traffic.work[name].failures
+            failing = 0 if failures is None else np.count_nonzero(np.broadcast_to(failures, len(traffic)))
+            count += sum(
+                min(int(failing), 1 + int(2 * retry.jitter * us / 1000 / step_ms)) for us in retry.delays_us
+            )
+        return count
