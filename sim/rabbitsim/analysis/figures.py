@@ -44,7 +44,8 @@ def _spread(ordered: Array) -> dict[str, float | None]:
 def _quantile(ordered: Array, share: float) -> float:
     """What `np.quantile` gives, without its search through the whole array."""
     place = share * (len(ordered) - 1)
-    return float(np.quantile(ordered[int(place) : int(place) + 2], place % 1))
+    below, above = ordered[int(place)], ordered[min(int(place) + 1, len(ordered) - 1)]
+    return _seconds(below + (above - below) * (place % 1))
 
 
 def _mean_and_max(waits: Array) -> dict[str, float | None]:
@@ -56,5 +57,5 @@ def _mean_and_max(waits: Array) -> dict[str, float | None]:
     return {"mean": _seconds(waits.mean()), "max": round(float(waits.max()), 6)}
 
 
-def _seconds(mean: Any) -> float:
-    return round(float(mean), 9)
+def _seconds(value: Any) -> float:
+    return round(float(value), 9)

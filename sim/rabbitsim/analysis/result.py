@@ -70,7 +70,7 @@ class Result:
     def from_run(cls, run: Run) -> Self:
         """The result of `simulate`."""
         frame = messages_frame(run.node, run.traffic)
-        record = take_record(run.node, run.profile, run.end_us, run.traffic, [])
+        record = take_record(run.node, run.profile, run.end_us, run.traffic, run.findings)
         result = cls(frame, record.timeline, run.scenario, run.traffic.origin, [])
         result._record = record
         if (

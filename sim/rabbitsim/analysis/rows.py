@@ -23,12 +23,16 @@ class Rows:
         self.frame = frame
         self._index = index
         self._columns: dict[str, Array] = {}
+        self._whole: dict[str, Array] = {}  # shared with its groups, since asking pandas is slow
 
     def __getitem__(self, column: str) -> Array:
         if column not in self._columns:
-            values: Any = self.frame[column].array
-            whole = values.codes if isinstance(values, pd.Categorical) else np.asarray(values)
-            self._columns[column] = whole[self._index]
+            if column not in self._whole:
+                values: Any = self.frame[column].array
+                self._whole[column] = (
+                    values.codes if isinstance(values, pd.Categorical) else np.asarray(values)
+                )
+            self._columns[column] = self._whole[column][self._index]
         return self._columns[column]
 
     def __len__(self) -> int:
@@ -59,4 +63,6 @@ class Rows:
 
     def _take(self, positions: Array) -> "Rows":
         # A slice starts at the first row.
-        return Rows(self.frame, positions if isinstance(self._index, slice) else self._index[positions])
+        rows = Rows(self.frame, positions if isinstance(self._index, slice) else self._index[positions])
+        rows._whole = self._whole
+        return rows
