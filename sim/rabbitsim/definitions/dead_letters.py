@@ -34,7 +34,10 @@ def _missing_target(routes: Routes, queue: Queue, left_out: Set[tuple[str, str]]
     )
     if exchange not in routes.node.exchanges:
         fault = "is left out" if ("exchanges", exchange) in left_out else "is not in the file"
-        remedy = "Declare the exchange and bind a queue to it, or correct its name."
+        remedy = "Declare the exchange and bind a queue to it, or correct its name. "
+        remedy += (
+            "If it is internal and the file is from `rabbitmqctl`, export from the management API instead."
+        )
     elif not routes.reach(exchange).any_queue:
         fault, remedy = "leads to no queue", "Bind a queue to the exchange."
     elif routes.reach(exchange).reads_headers:
@@ -112,7 +115,7 @@ def _cycle(loop: list[Queue]) -> Finding:
     names = [queue.name for queue in loop]
     stops = [shown(name) for name in names[:_LONGEST_PATH]] + ["..."] * (len(names) > _LONGEST_PATH)
     timed = all(queue.settings.ttl_us != NEVER for queue in loop)
-    lap_s = sum(queue.settings.ttl_us for queue in loop) / 1e6
+    lap_s = sum(int(queue.settings.ttl_us) for queue in loop) / 1e6
     when = f"after {format_duration(lap_s)}" if timed else "when it comes back to a queue that it overflowed"
     return Finding(
         code="dead-letter-cycle",

@@ -63,7 +63,7 @@ def complete(section: str, entry: Mapping[str, Any]) -> Entry:
             value = default
         elif type(value) is not kind and not (kind is int and type(value) is float):
             raise Malformed(f"`{key}` must be {_TYPE_NAMES[kind]}, and is {shown(value)}")
-        elif kind is dict or (kind is str and not value.isascii()):
+        elif kind is dict or (isinstance(value, str) and not value.isascii()):
             _check_value(key, value, 0)
         full[key] = value
     if full.get("destination_type", "queue") not in ("queue", "exchange"):

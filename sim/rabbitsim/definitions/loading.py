@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from rabbitsim.core.channel import Channel
-from rabbitsim.core.client import Client
+from rabbitsim.core.connection import Connection
 from rabbitsim.core.errors import AmqpError
-from rabbitsim.core.exchange import DELAYED
+from rabbitsim.core.exchange import DELAYED, Binding
 from rabbitsim.core.node import Node
 from rabbitsim.core.options import STREAM
 from rabbitsim.core.policies import Policy
@@ -17,7 +16,7 @@ from rabbitsim.definitions.wording import folded, listed
 from rabbitsim.errors import shown
 from rabbitsim.findings import Finding, Severity, worst_first
 
-_Declare = Callable[[Channel, Entry], None]
+_Declare = Callable[[Connection, Entry], None]
 
 # Valid only while the federation, sharding or deduplication plugin is enabled.
 PLUGIN_POLICY_KEYS = [
@@ -32,20 +31,13 @@ PLUGIN_POLICY_KEYS = [
 ]
 
 
-def load_definitions(
-    node: Node, source: DefinitionsSource, vhost: str | None = None, without_plugin: bool = False
-) -> list[Finding]:
+def load_definitions(node: Node, source: DefinitionsSource, vhost: str | None = None) -> list[Finding]:
     """Declare one virtual host of a definitions file, and return what was left out.
 
-    As in a broker's import, a queue or exchange that exists already stays as it is. With `without_plugin`,
-    each delayed exchange becomes a plain one of its `x-delayed-type`.
+    As in a broker's import, a queue or exchange that exists already stays as it is.
     """
     definitions = read_definitions(source)
     host = definitions.pick(vhost)
-    for entry in host.sections["exchanges"] if without_plugin else ():
-        if entry["type"] == DELAYED and isinstance(entry["arguments"].get("x-delayed-type"), str):
-            entry["arguments"] = dict(entry["arguments"])
-            entry["type"] = entry["arguments"].pop("x-delayed-type")
     Loader(node, host).load()
     if vhost is None and (others := [name for name in definitions.in_use() if name != host.name]):
         evidence = f"Virtual host {shown(host.name)} was loaded, and not {listed(others)}."
@@ -66,9 +58,8 @@ class Loader:
         self.stand_ins = stand_ins
         self.left_out = set(host.malformed)  # sections and names
         self._connection = node.connect("definitions")
-        self._channel = self._connection.channel(Client())
         self._accepted_by: dict[object, list[str]] = {}
-        self._probes: dict[tuple[str, str], Channel] = {}
+        self._probes: dict[tuple[str, str], Connection] = {}
 
     def load(self) -> None:
         sections, topology = self.host.sections, self.node.topology
@@ -93,8 +84,8 @@ class Loader:
         self._connection.close()
 
     def _policy(self, entry: Entry) -> None:
-        def declare(channel: Channel, entry: Entry) -> None:
-            channel.node.topology.policies[entry["name"]] = _make_policy(entry, channel.node.rules)
+        def declare(connection: Connection, entry: Entry) -> None:
+            connection.node.topology.policies[entry["name"]] = _make_policy(entry, connection.node.rules)
 
         foreign = [key for key in entry["definition"] if key in PLUGIN_POLICY_KEYS]
         if self._attempt("policies", entry, declare) and foreign:
@@ -161,8 +152,8 @@ class Loader:
             self._dangling(entry, *unknown[0])
         elif missing:
             return  # it goes with the object, which has been reported
-        elif source == "":
-            evidence = "has no effect, and is left out: the default exchange routes by queue name alone"
+        elif "" in (source, destination):
+            evidence = "is left out: the default exchange takes no bindings, and routes by queue name alone"
             self._note("setting-ignored", "warning", "bindings", entry, evidence, "Remove it.")
         else:
             self._attempt("bindings", entry, _bind)
@@ -196,13 +187,15 @@ class Loader:
         evidence = f"{reason}. It is left out, with its bindings"
         self._note("not-modelled", "warning", section, entry, evidence, "Check that part on a real broker.")
         if self.stand_ins and section == "queues":
-            self._channel.queue_declare(name, False, True, False, False, {"x-queue-type": "classic"})
+            self.node.topology.declare_queue(
+                name, True, False, False, {"x-queue-type": "classic"}, self._connection
+            )
         elif self.stand_ins and not name.startswith("amq."):
-            self._channel.exchange_declare(name, "fanout", False, True, False, False, {})
+            self.node.topology.declare_exchange(name, "fanout", True, False, False, {})
 
     def _attempt(self, section: str, entry: Entry, declare: _Declare) -> bool:
         try:
-            declare(self._channel, entry)
+            declare(self._connection, entry)
         except AmqpError as error:
             self._refused(section, entry, declare, error)
             return False
@@ -230,11 +223,11 @@ class Loader:
                     self._accepted_by[shape].append(version)
         return self._accepted_by[shape]
 
-    def _probe(self, section: str, version: str) -> Channel:
+    def _probe(self, section: str, version: str) -> Connection:
         if (section, version) not in self._probes:
             node = Node(rules_for(version))
             node.topology.default_queue_type = self.host.default_queue_type
-            self._probes[section, version] = node.connect("probe").channel(Client())
+            self._probes[section, version] = node.connect("probe")
         return self._probes[section, version]
 
     def _note(
@@ -250,21 +243,22 @@ def _make_policy(entry: Entry, rules: Rules) -> Policy:
     return Policy(entry["name"], *settings, rules, PLUGIN_POLICY_KEYS)
 
 
-def _declare_exchange(channel: Channel, entry: Entry) -> None:
+def _declare_exchange(connection: Connection, entry: Entry) -> None:
     flags = entry["durable"], entry["auto_delete"], entry["internal"]
-    channel.exchange_declare(entry["name"], entry["type"], False, *flags, dict(entry["arguments"]))
+    connection.node.topology.declare_exchange(entry["name"], entry["type"], *flags, dict(entry["arguments"]))
 
 
-def _declare_queue(channel: Channel, entry: Entry) -> None:
+def _declare_queue(connection: Connection, entry: Entry) -> None:
     arguments = dict(entry["arguments"])
     if arguments.get("x-queue-type") == "undefined":  # as some brokers export it
         del arguments["x-queue-type"]
-    channel.queue_declare(entry["name"], False, entry["durable"], False, entry["auto_delete"], arguments)
+    flags = entry["durable"], False, entry["auto_delete"]
+    connection.node.topology.declare_queue(entry["name"], *flags, arguments, connection)
 
 
-def _bind(channel: Channel, entry: Entry) -> None:
-    bind = channel.queue_bind if entry["destination_type"] == "queue" else channel.exchange_bind
-    bind(entry["destination"], entry["source"], entry["routing_key"], dict(entry["arguments"]))
+def _bind(connection: Connection, entry: Entry) -> None:
+    ends = entry["source"], entry["destination"], entry["destination_type"] == "queue"
+    connection.node.topology.bind(Binding(*ends, entry["routing_key"], dict(entry["arguments"])))
 
 
 def _remedy(section: str, entry: Entry, reason: str) -> str:

@@ -63,7 +63,8 @@ class Routes:
 
     def arriving_keys(self, queue: Queue) -> tuple[list[str], bool]:
         """Routing keys that its bindings let into `queue`, and whether there can be no others."""
-        keys, exact = {}, True
+        keys: dict[str, None] = {}
+        exact = True
         for binding in queue.bindings.values():
             source = self.node.exchanges[binding.source]
             keys[binding.key] = None  # a pattern matches itself, so it serves as a sample

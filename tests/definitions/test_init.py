@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from definitions.parts import binding, exchange, export, queue
+from rabbitsim.scenario import load_scenario
+
+
+def run_json(command, *words):
+    status, out, err = command(*words, "--json")
+    assert err == ""
+    return status, json.loads(out)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        None,
+        [],
+        [queue("wait", ttl=90_000, dlx="", key="work"), queue("work")],
+        [exchange("x", "x-delayed-message", delayed_type="direct"), queue("q"), binding("x", "q", "k")],
+        [exchange("x", "headers"), queue("q"), binding("x", "q", tenant="a")],
+        [queue("retry", ttl=1, dlx="nowhere")],
+    ],
+)
+def test_the_scenario_runs_at_once(command, saved, entries):
+    assert command("init", *([] if entries is None else [saved(export(*entries))]))[0] == 0
+    status, summary = run_json(command, "run", "scenario.yaml")
+    assert status == 0 and summary["outcomes"]["acked"] >= summary["published"] >= 1000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a\nfaults: [{at: 0s, restart: 1h}]",
+        "a\u2028b\x85c\r",
+        "no",
+        "007",
+        '"#: {*&!',
+        "延迟队列",
+        "\x1b\x7f",
+    ],
+)
+def test_names_stay_text(command, saved, tmp_path, name):
+    wait = queue(f"wait {name}", ttl=1000, dlx="", key=name)
+    entries = [
+        exchange(name),
+        queue(name),
+        wait,
+        binding(name, wait["name"], name),
+        queue(name + "!", ttl="1"),
+    ]
+    assert command("init", saved(export(*(entry | {"vhost": name} for entry in entries))))[0] == 0
+    scenario = load_scenario(tmp_path / "scenario.yaml")
+    assert (scenario.vhost, scenario.faults) == (name, [])
+    assert (scenario.publishers["app-1"].exchange, scenario.consumers["worker-1"].queue) == (name, name)
+    assert command("run", "scenario.yaml")[0] == 0
+
+
+def test_no_file_is_replaced_unasked(command, saved, tmp_path):
+    mine = tmp_path / "scenario.yaml"
+    mine.write_text("mine")
+    status, _, err = command("init")
+    assert (status, mine.read_text()) == (2, "mine") and "--force" in err
+    assert command("init", "--force")[0] == 0 and "publishers:" in mine.read_text()
+    path = saved(export())
+    assert (
+        command("init", path, "--out", path, "--force")[0] == 2 and json.loads(path.read_text()) == export()
+    )
+
+
+def test_the_path_is_relative_to_the_scenario(command, saved, tmp_path):
+    saved(export(queue("q")))
+    assert command("init", "definitions.json", "--out", "deep/er/mine.yaml")[0] == 0
+    assert '"../../definitions.json"' in (tmp_path / "deep/er/mine.yaml").read_text()
+
+
+def test_every_real_file_passes_through_check_init_and_run(command, shared):
+    paths = sorted((shared / "definitions").glob("*.json"))
+    assert paths
+    for path in paths:
+        source = json.loads(path.read_text("utf-8"))
+        for version in ("3.13", "4.2", "4.3"):
+            status, report = run_json(command, "check", path, "--version", version)
+            assert status == any(finding["severity"] == "error" for finding in report["findings"])
+            assert report["counts"] == {section: len(source.get(section, [])) for section in report["counts"]}
+        for options in ([], ["--version", "4.3"]):
+            assert command("init", path, "--force", *options)[0] == 0
+            fewer = "--set", "publishers.app-1.count=50"
+            status, summary = run_json(command, "run", "scenario.yaml", *fewer)
+            assert status == 0 and summary["outcomes"]["acked"] >= 50, path.name
