@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rabbitsim.testing.simulated import SimulatedBroker
 
 __tracebackhide__ = True
+pytest_plugins = ["rabbitsim.testing.scenario_files"]
 
 _FIXTURE = "rabbitsim_broker"
 _BROKER: pytest.StashKey[SimulatedBroker | RealBroker] = pytest.StashKey()
