@@ -1,0 +1,50 @@
+"""`rabbitsim size`: the least value of a setting that meets the expectations."""
+
+import argparse
+
+from rabbitsim.cli.output import overrides, print_json, print_text, progress
+from rabbitsim.cli.sweep import add_study_arguments, print_points
+from rabbitsim.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vary",
+        action="append",
+        required=True,
+        metavar="PATH[=VALUES]",
+        help="as in consumers.notifier.count, which tries whole numbers from 1, or with =4..64 or =1s,10s,1min",
+    )
+    add_study_arguments(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rabbitsim.study.axes import parse_axis
+    from rabbitsim.study.sizing import size
+
+    if len(args.vary) > 1:
+        raise InputError("size varies one setting; fix the others with --set, or use `rabbitsim sweep`")
+    path, values = parse_axis(args.vary[0])
+    with progress(path) as advance:
+        document = size(
+            args.scenario,
+            path,
+            values,
+            replications=args.replications,
+            overrides=overrides(args),
+            warmup=args.warmup,
+            workers=args.workers,
+            scheduler=args.scheduler,
+            progress=advance,
+        ).to_dict()
+    if args.json:
+        print_json(document)
+    else:
+        print_points(document)
+        if document["passed"]:
+            print_text(
+                f"\nThe least {path} that meets every expectation is {document['value']}.", "bold green"
+            )
+        else:
+            print_text(f"\nNo {path} that was tried meets every expectation.", "bold red")
+    return 0 if document["passed"] else 1

@@ -1,0 +1,1 @@
+"""Questions that take many runs: sweeps, sizing and the comparison of delay strategies."""

@@ -1,0 +1,58 @@
+"""Finished runs, kept in a file as they end so that an interrupted study can go on."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rabbitsim.errors import InputError
+
+FORMAT = 1
+FILE_NAME = "runs.jsonl"
+
+
+class Checkpoint:
+    """A line for each run, under a key that covers all its inputs.
+
+    In `folder` the file stays. Without one it goes to the user's cache, under `name`, until the study ends.
+    """
+
+    def __init__(self, folder: Path | None, name: str) -> None:
+        self._kept = folder is not None
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        self._path = cache / "rabbitsim" / f"{name}.jsonl" if folder is None else folder / FILE_NAME
+        self.summaries: dict[str, dict[str, Any]] = {}
+        with self._guarded():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a+b") as file:
+                file.seek(0)
+                line = b"\n"
+                for line in file:
+                    self._recall(line)
+                if not line.endswith(b"\n"):
+                    file.write(b"\n")
+
+    def _recall(self, line: bytes) -> None:
+        with suppress(ValueError, KeyError, TypeError):  # a line that was cut short costs only its run
+            entry = json.loads(line)
+            if entry["format"] == FORMAT:
+                self.summaries[entry["key"]] = entry["summary"]
+
+    def keep(self, key: str, summary: dict[str, Any]) -> None:
+        with self._guarded(), self._path.open("ab", buffering=0) as file:
+            file.write(json.dumps({"format": FORMAT, "key": key, "summary": summary}).encode() + b"\n")
+
+    def close(self, finished: bool) -> None:
+        with suppress(OSError):
+            if (finished and not self._kept) or not self._path.stat().st_size:
+                self._path.unlink()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._kept:  # a study does not need the cache
+                raise InputError(f"{self._path}: cannot write it: {error.strerror or error}") from None

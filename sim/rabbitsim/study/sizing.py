@@ -1,0 +1,146 @@
+"""Find the least value of a setting that meets a scenario's expectations."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from rabbitsim.errors import InputError, shown
+from rabbitsim.scenario.load import ScenarioSource
+from rabbitsim.study.axes import axis_values, label
+from rabbitsim.study.runner import Progress, Runner
+from rabbitsim.study.sweeping import study_scenario
+from rabbitsim.study.table import Table, passed
+from rabbitsim.study.trial import Outcome
+from rabbitsim.units import Duration
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WHOLE_NUMBERS = range(1, 2**30 + 1)
+MOST_TRIED_IN_TURN = 16
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The answer of `size`."""
+
+    path: str
+    value: Any
+    """The least value that meets every `expect:` line in every replication, or None if none does."""
+    table: Table = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether a value was found."""
+        return any(point["passed"] for point in self.table.points)
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """The values that were tried, as `sweep` gives them."""
+        return self.table.frame()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `rabbitsim size --json` prints."""
+        value = next((point["settings"][self.path] for point in self.table.points if point["passed"]), None)
+        return {"path": self.path, "value": value, "passed": self.passed} | self.table.to_dict()
+
+
+@dataclass(frozen=True)
+class _Bracket:
+    """Positions among `count` candidates: the last known to fail, and the first known to pass."""
+
+    count: int
+    failing: int
+    passing: int
+
+    def probe(self) -> int | None:
+        """The position to try next: few candidates in turn, and many by doubling and then halving."""
+        if self.passing - self.failing == 1:
+            return None
+        if self.count <= MOST_TRIED_IN_TURN:
+            return self.failing + 1
+        if self.passing == self.count:
+            return min(max(0, 2 * self.failing + 1), self.count - 1)
+        return (self.failing + self.passing) // 2
+
+    def after(self, position: int, passes: bool) -> "_Bracket":
+        return _Bracket(self.count, *((self.failing, position) if passes else (position, self.passing)))
+
+    def likely_probes(self) -> Iterator[int]:
+        """The next probe, and then those that may follow it, to keep spare cores busy."""
+        brackets = deque([self])
+        while brackets:
+            bracket = brackets.popleft()
+            if (position := bracket.probe()) is not None:
+                yield position
+                brackets += [bracket.after(position, False), bracket.after(position, True)]
+
+
+def size(
+    source: ScenarioSource,
+    vary: str,
+    values: Iterable[Any] | None = None,
+    *,
+    replications: int = 1,
+    overrides: Mapping[str, Any] | None = None,
+    warmup: Duration | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
+) -> Sizing:
+    """The least value at the dotted path `vary` that meets every `expect:` line in every replication.
+
+    `values` are the candidates, from least to greatest; by default the whole numbers from 1. Among more than 16,
+    the search assumes that a greater value never does worse. The other arguments are those of `sweep`.
+    """
+    scenario = study_scenario(source, overrides, warmup)
+    if not isinstance(vary, str):
+        raise InputError(f"`vary` is {shown(vary)}; give one path, such as consumers.notifier.count")
+    if not scenario.expect:
+        raise scenario.error((), "sizing needs an `expect:` line to meet, such as `lateness.p99 < 5s`")
+    candidates = _candidates(vary, values)
+    with Runner(scenario, [vary], replications, workers, scheduler, None) as runner:
+        tried = _search(runner, vary, candidates, values is None, progress)
+        positions = sorted(tried)
+        labels = [{vary: label(candidates[position], position)} for position in positions]
+        table = Table(scenario, labels, [tried[position] for position in positions])
+        if not table.summaries and values is None:
+            raise InputError(
+                f"{tried[0][0].error}\nWithout a list of values, sizing tries 1, 2, 3 and so on."
+            )
+        table.validate()
+    least = next((candidates[position] for position in positions if all(map(passed, tried[position]))), None)
+    return Sizing(vary, least, table)
+
+
+def _candidates(path: str, values: Iterable[Any] | None) -> Sequence[Any]:
+    if values is None:
+        return WHOLE_NUMBERS
+    if isinstance(values, range) and values:
+        return values if values.step > 0 else values[::-1]
+    listed = axis_values(path, values)
+    return sorted(listed) if all(isinstance(value, int | float) for value in listed) else listed
+
+
+def _search(
+    runner: Runner, path: str, candidates: Sequence[Any], open_ended: bool, progress: Progress | None
+) -> dict[int, list[Outcome]]:
+    """The outcomes on the search's path. What was run ahead and not needed is left out, so cores change nothing."""
+    bracket = _Bracket(len(candidates), -1, len(candidates))
+    known: dict[int, list[Outcome]] = {}
+    tried: dict[int, list[Outcome]] = {}
+    while (position := bracket.probe()) is not None:
+        if position not in known:
+            unknown = (each for each in bracket.likely_probes() if each not in known)
+            batch = list(islice(unknown, max(1, runner.backend.width // runner.replications)))
+            points = [runner.points.at({path: candidates[each]}) for each in batch]
+            known |= zip(batch, runner.run(points), strict=True)
+        outcomes = tried[position] = known[position]
+        if open_ended and any(outcome.error for outcome in outcomes):
+            break  # past what the setting or the machine takes
+        bracket = bracket.after(position, all(map(passed, outcomes)))
+        if progress is not None:
+            progress(len(tried) / (len(tried) + max(0, bracket.failing).bit_length() + 1))
+    return tried

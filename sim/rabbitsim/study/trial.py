@@ -1,0 +1,78 @@
+"""One run of a study, as a worker performs it. Only the summary comes back."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rabbitsim.errors import InputError
+from rabbitsim.strategies import register_strategy
+from rabbitsim.study.points import Point, file_slots, release, stamp
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's summary, or why it has none."""
+
+    summary: dict[str, Any] | None = None
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Replication n of every point uses the seed plus n, so points see the same random numbers."""
+
+    point: Point
+    replication: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.point.fingerprint}-{self.replication}"
+
+
+def perform(point: Point, replication: int) -> Outcome:
+    from rabbitsim.analysis.result import run
+
+    assert point.scenario is not None
+    scenario = point.scenario.model_copy(update={"seed": point.scenario.seed + replication})
+    try:
+        for kind in point.strategies:
+            register_strategy(kind)
+        summary = run(scenario).summary
+    except InputError as error:
+        return Outcome(error=str(error))
+    except Exception as error:  # whatever it is, the other runs go on
+        return Outcome(error=f"the run failed with {error!r}")
+    return changed_file(point) or Outcome(summary)
+
+
+def changed_file(point: Point) -> Outcome | None:
+    for path, before in point.files.items():
+        if stamp(path) != before:
+            return Outcome(error=f"{path}: it changed while the runs were under way; start them again")
+    return None
+
+
+def perform_elsewhere(pickled: bytes, replication: int, contents: Mapping[str, bytes]) -> Outcome:
+    """On a machine that does not have the input files, whose `contents` come along by path."""
+    point: Point = pickle.loads(pickled)
+    assert point.scenario is not None
+    if point.release != release():
+        return Outcome(error=f"a worker has rabbitsim {release()}; install {point.release} on every worker")
+    with tempfile.TemporaryDirectory(prefix="rabbitsim-") as folder:
+        originals = {}
+        for number, (owner, name) in enumerate(file_slots(point.scenario)):
+            path = getattr(owner, name)
+            copy = Path(folder, str(number), os.path.basename(path))
+            copy.parent.mkdir()
+            if str(path) in contents:
+                copy.write_bytes(contents[str(path)])
+            setattr(owner, name, type(path)(copy))
+            originals[str(copy)] = str(path)
+        outcome = perform(replace(point, files={}), replication)
+    for copied, original in originals.items():
+        outcome = replace(outcome, error=outcome.error.replace(copied, original))
+    return outcome
