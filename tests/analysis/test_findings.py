@@ -5,6 +5,7 @@ import pytest
 
 import rabbitsim
 from analysis.setups import PLUGIN, QUORUM, TO_WORK, codes, only, outcomes, play, sends
+from rabbitsim.analysis.diagnosis import priorities
 from rabbitsim.profiles import load_profile
 
 PRIORITIES = {"work": {"x-max-priority": 10}}
@@ -181,12 +182,13 @@ def test_an_outage_is_a_growing_backlog_only_if_it_lasts(away, found):
     assert codes(result) == found
 
 
-def test_harm_in_many_queues_is_a_few_findings_that_count_it_all():
+def test_harm_in_many_queues_is_one_finding_that_counts_it_all():
     names = [f"wait.{number}" for number in range(40)]
     app = {"trace": pd.DataFrame({"key": names}), "routing_key": {"column": "key"}, "arrivals": "burst"}
     result = play(queues={name: {"x-expires": 1000} for name in names}, publishers={"app": app})
-    assert [finding.count for finding in result.findings] == [1, 1, 1, 1, 36]
-    assert result.summary["finding_counts"]["queue-expired-with-messages"] == 40
+    finding = only(result, "queue-expired-with-messages")
+    assert (finding.count, len(finding.details["others"])) == (40, 39)
+    assert "39 more places" in finding.evidence
 
 
 def test_the_plugin_falls_behind(changed_profile):
@@ -213,17 +215,18 @@ def test_flow_control_names_the_slow_queue(changed_profile):
     assert result.summary["blocked"]["total"] > 2
 
 
+@pytest.mark.parametrize(("strategy", "sender"), [("x-delay", "app"), ("poller", "poller")])
 @pytest.mark.parametrize("consumers", [{"worker": {"queue": "work", "start": "1min"}}, {}])
-def test_the_memory_alarm_blocks_publishers(changed_profile, consumers):
+def test_the_memory_alarm_blocks_publishers(changed_profile, consumers, strategy, sender):
     profile = changed_profile(
         {"node.idle_mb": 100, "node.watermark_mb": 101, "classic.message_bytes": 10_000}
     )
-    app = sends(count=150, arrivals={"every": "10ms"})
+    app = sends(count=150, arrivals={"every": "10ms"}, delay="1ms", delay_with=strategy)
     result = play(profile=profile, publishers={"app": app}, consumers=consumers)
     finding = only(result, "memory-alarm")
-    assert finding.object == "app"
+    assert finding.object == sender
     if consumers:
-        assert result.summary["blocked"]["memory_alarm"] == pytest.approx(59, abs=0.5)
+        assert result.summary["blocked"]["memory_alarm"] == pytest.approx(59, abs=1.1)
     else:
         assert finding.count == result.messages["queue"].isna().sum() > 0
 
@@ -252,7 +255,8 @@ def test_what_an_import_left_out_is_reported(tmp_path):
     )
     assert only(play("4.3", definitions=path), "unsupported-in-version").object == "later"
     broker = rabbitsim.Broker(version="4.3")
-    broker.load_definitions(path)
+    with pytest.warns(UserWarning, match="left out"):
+        broker.load_definitions(path)
     assert codes(rabbitsim.Result.from_broker(broker)) == ["unsupported-in-version"]
 
 
@@ -266,3 +270,22 @@ def test_a_message_that_outlives_its_ttl_with_a_consumer_was_not_blocked(profile
         worker={"prefetch": 2, "service": "10s", "fail": {"attempts": 1}},
     )
     assert (result.summary["queues"]["parked"]["entered"], codes(result)) == (4, [])
+
+
+def test_work_that_always_outlasts_the_timeout_never_ends():
+    timeout, endless = sorted(play(publishers={"app": sends()}, worker={"service": "1h"}).findings, key=str)
+    assert (timeout.code, endless.code) == ("consumer-timeout", "endless-retry")
+    assert "consumer timeout" in endless.evidence
+
+
+def test_sampling_leaves_the_counts_of_priority_findings_as_they_are(monkeypatch):
+    def found():
+        app = sends(count=1500, arrivals={"poisson": "25/s"}, priority={"uniform": [0, 9]})
+        return play(
+            queues=PRIORITIES, publishers={"app": app}, worker={"service": "100ms", "prefetch": 200}
+        ).findings
+
+    whole = found()
+    monkeypatch.setattr(priorities, "SAMPLE", 100)
+    assert found() == whole
+    assert {"priority-ineffective", "starvation"} <= {finding.code for finding in whole}

@@ -7,6 +7,7 @@ import pytest
 
 import rabbitsim
 from analysis.setups import PLUGIN, QUORUM, TO_WORK, codes, only, outcomes, play, sends
+from rabbitsim.core import node
 from rabbitsim.profiles import load_profile
 from rabbitsim.scenario import bundled
 from rabbitsim.scenario.overrides import parse_value
@@ -71,6 +72,15 @@ def test_the_plugin_holds_too_many(tmp_path):
     assert finding.count == finding.details["peak_pending"] == result.summary["peak_delayed"]
     assert "README" in finding.evidence and "4.3" in finding.evidence
     assert "messages held at once" in result.summary["profile"]["out_of_range"][0]
+
+
+@pytest.mark.skipif(node.__file__.endswith(".py"), reason="too slow interpreted")
+def test_the_plugin_holds_over_a_million():
+    shop = sends(
+        count=1200 * 16 * 60, exchange="later", delay="15min", arrivals={"burst": 12, "every": "10ms"}
+    )
+    result = play(profile="reference", **PLUGIN, publishers={"shop": shop})
+    assert only(result, "plugin-overloaded").count == pytest.approx(1_080_000, abs=12)
 
 
 def test_a_wait_queue_holds_as_many(tmp_path):

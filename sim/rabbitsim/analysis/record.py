@@ -15,6 +15,7 @@ from rabbitsim.findings import Finding
 from rabbitsim.profiles import Profile
 from rabbitsim.scenario.traffic import Traffic
 from rabbitsim.workload.publisher import Publisher
+from rabbitsim.workload.sender import Sender
 
 
 class Incident(NamedTuple):
@@ -59,8 +60,8 @@ class Load(NamedTuple):
     watermark_bytes: int
     blocked_us: int
     alarm_us: int
-    still_blocked: list[tuple[str, int, int]]
-    """Each publisher that the memory alarm held at the end, how many it never sent, and the first of those."""
+    still_blocked: dict[str, int]
+    """Each sender that the memory alarm held at the end, and the first message that it may not have sent."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,11 @@ def take_record(
             costs.watermark_bytes,
             machine.blocked_us,
             machine.alarm_us,
-            [_unsent(each, traffic) for each in machine.on_relief if traffic and isinstance(each, Publisher)],
+            {
+                each.name: _first_unsent(each, traffic)
+                for each in machine.on_relief
+                if isinstance(each, Sender)
+            },
         )
     streams = () if traffic is None else traffic.streams.values()
     return Record(
@@ -132,9 +137,10 @@ def take_record(
     )
 
 
-def _unsent(publisher: Publisher, traffic: Traffic) -> tuple[str, int, int]:
-    numbers = traffic.streams[publisher.name].number[publisher.sent :]
-    return publisher.name, len(numbers), int(numbers[0])
+def _first_unsent(sender: Sender, traffic: Traffic | None) -> int:
+    if traffic is None or not isinstance(sender, Publisher):
+        return 0
+    return int(traffic.streams[sender.name].number[sender.sent])
 
 
 def _facts(queue: Queue) -> QueueFacts:

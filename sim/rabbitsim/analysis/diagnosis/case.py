@@ -1,6 +1,6 @@
 """What the rules look at, and the form of what they say."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,18 +23,18 @@ SLACK_S = 0.01  # under a cost profile, times this close may differ only by the 
 
 @dataclass(frozen=True)
 class Harm:
-    """The incidents at one object or, if `others` is above zero, at that many more as well."""
+    """The incidents at one object. Where many objects are harmed, the worst stands for the `others`."""
 
     worst: Incident
     count: int
-    others: int = 0
+    others: Sequence[tuple[str, int]] = ()
 
     def said(self, severity: Severity, evidence: str, remedy: str, **details: Any) -> dict[str, Any]:
+        total = self.count + sum(count for _, count in self.others)
         if self.others:
-            evidence += f" The count includes {counted(self.others, 'more place')} where the same happened."
-            details["other_objects"] = self.others
-        worst = self.worst
-        return said(severity, worst.subject, self.count, worst.example, evidence, remedy, **details)
+            evidence += f" The same happened in {len(self.others):,} more places, to {counted(total)} in all."
+            details["others"] = dict(self.others[:MOST_QUEUES])
+        return said(severity, self.worst.subject, total, self.worst.example, evidence, remedy, **details)
 
 
 def said(
@@ -137,7 +137,7 @@ def _gathered(incidents: Iterable[Incident]) -> list[Harm]:
         if (incident.amount, incident.times) > (entry[0].amount, entry[0].times):
             entry[0] = incident
     entries = sorted(by_subject.values(), key=lambda entry: -entry[1])
-    harms = [Harm(worst, count) for worst, count in entries[: MOST_SUBJECTS - 1]]
-    if rest := entries[MOST_SUBJECTS - 1 :]:
-        harms.append(Harm(rest[0][0], sum(count for _, count in rest), len(rest) - 1))
-    return harms
+    if len(entries) <= MOST_SUBJECTS:
+        return [Harm(worst, count) for worst, count in entries]
+    (worst, count), *rest = entries
+    return [Harm(worst, count, [(incident.subject, times) for incident, times in rest])]

@@ -20,14 +20,10 @@ def blocked(case: Case) -> Verdicts:
         "head-of-line-blocking", lambda each: case.dead_letters(each.subject) is not False
     ):
         worst = harm.worst
-        share = (
-            counted(harm.count)
-            if harm.others
-            else f"{harm.count:,} of {counted(case.entered(worst.subject))}"
-        )
         yield harm.said(
             "warning",
-            f"{share} left queue {worst.subject!r} late, because only the head of a queue can expire. "
+            f"{harm.count:,} of {counted(case.entered(worst.subject))} left queue {worst.subject!r} late, because "
+            "only the head of a queue can expire. "
             f"Message {worst.example} was late by {span(worst.amount)}, behind message {worst.other}.",
             "Give each queue a single TTL and no priorities: use `buckets` or a `ladder`.",
             late_by=worst.amount / 1e6,

@@ -27,18 +27,25 @@ def alarms(case: Case) -> Verdicts:
         worst = harm.worst
         yield harm.said(
             "error",
-            f"{reached}, which held back {counted(harm.count)} from publisher {worst.subject!r}. Publishers were "
-            f"blocked for {span(load.alarm_us)} in all, and message {worst.example} was sent {span(worst.amount)} late.",
+            f"{reached}, which held back {counted(harm.count)} from publisher {worst.subject!r}. "
+            f"Publishers were blocked for {span(load.alarm_us)} in all, and message {worst.example} was sent "
+            f"{span(worst.amount)} late.",
             remedy,
             blocked=load.alarm_us / 1e6,
         )
-    for publisher, unsent, first in load.still_blocked:
+    for publisher, first in load.still_blocked.items():
+        rows = case.rows
+        unsent = rows.where(rows.ended("pending") & (rows["queue"] < 0) & (rows["message"] >= first))
+        if (
+            case.scenario and publisher in case.scenario.publishers
+        ):  # or it is a poller, which sends for others
+            unsent = unsent.where(unsent["publisher"] == list(case.scenario.publishers).index(publisher))
         yield said(
             "error",
             publisher,
-            unsent,
-            first,
-            f"{reached}, and publisher {publisher!r} was still blocked at the end: {were(unsent)} never sent.",
+            len(unsent),
+            unsent["message"][0],
+            f"{reached}, and publisher {publisher!r} was still blocked at the end: {were(len(unsent))} never sent.",
             remedy,
         )
 
@@ -167,10 +174,11 @@ def explosion(case: Case) -> Verdicts:
         return
     names = [timeline.names[number] for number in np.flatnonzero(waits).tolist()]
     pattern, delays_ms = _family(names)
-    active = timeline.of_queues("start_us")[waits[timeline.of_queues("queue")]]
-    seconds = max(1.0, np.ptp(active) / 1e6)
+    first_used_us = np.full(len(waits), timeline.end_us)
+    np.minimum.at(first_used_us, timeline.of_queues("queue"), timeline.of_queues("start_us"))
+    seconds = max(1.0, np.ptp(first_used_us[waits]) / 1e6)
     created = record.queues_created - (len(timeline.names) - count)
-    declares = timeline.entered[waits].sum() / seconds
+    declares = timeline.entered[waits].sum() / max(seconds, np.ptp(rows["published"]))
     longest = np.nan_to_num(rows["enqueued"] - rows["published"]).argmax()
     yield said(
         "warning",

@@ -97,10 +97,14 @@ def restarts(case: Case) -> Verdicts:
         yield harm.said(
             "error",
             f"{were(harm.count)} lost from queue {harm.worst.subject!r} in the restart at {span(harm.worst.at_us)}: "
-            + ("a restart keeps only persistent messages." if durable else "the queue is not durable."),
+            + (
+                "a restart keeps only persistent messages."
+                if durable
+                else "the queue is transient or auto-delete."
+            ),
             "Publish with `delivery_mode` 2."
             if durable
-            else "Make the queue durable, and its messages persistent.",
+            else "Make the queue durable and not auto-delete, and its messages persistent.",
         )
 
 

@@ -1,7 +1,5 @@
 """Priorities that did too little, or too much."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rabbitsim.analysis.diagnosis.case import SLACK_S, Case, Verdicts, ready_at, said
@@ -13,6 +11,7 @@ from rabbitsim.units import format_duration
 
 MOST_CUTS = 4  # many levels are compared in this many bands and one, so that the work stays linear
 LOST_SHARE = 0.25  # of the urgent messages' wait; below it priority did most of what it can
+SAMPLE = 10_000  # of more rows, all are examined only if an even sample of this size shows harm
 OVERTAKERS = 50
 OVERTAKING_S = 5.0  # urgent messages that arrive within this of each other are one burst
 
@@ -33,16 +32,18 @@ def ineffective(case: Case) -> Verdicts:
         orders_all = facts is not None and facts.type == CLASSIC and facts.top_level >= cuts[-1]
         if (buffered if orders_all else waits).sum() < noticeable:
             continue
-        lost = np.zeros(len(urgent))
-        for cut, band in _bands(urgent["priority"], cuts):
-            lower = np.sort(rows["started"][rows["priority"] < cut])
-            lower = np.append(lower[: np.searchsorted(lower, np.inf)], np.inf)
-            lost[band] = began[band] - lower[np.searchsorted(lower, ready[band] + case.slack_s, "right")]
-        lost = lost.clip(0)
-        if lost.sum() < noticeable:
+        lower = {cut: _starts_below(rows, cut) for cut in cuts}
+        sample = _sample(len(urgent))
+        lost = _time_lost(lower, urgent["priority"][sample], ready[sample] + case.slack_s, began[sample])
+        if lost.sum() * sample.step < noticeable:
             continue
+        if sample.step > 1:
+            lost = _time_lost(lower, urgent["priority"], ready + case.slack_s, began)
         row, count = lost.argmax(), int(np.count_nonzero(lost))
         cause, remedy = _cause(case, queue, facts, cuts, buffered.sum() >= waits.sum() / 2)
+        if urgent["delivered"][row] < urgent["due"][row] <= began[row]:
+            cause = "a consumer that holds messages until they are due starts them in that order"
+            remedy = "Let the broker hold the delay, so that due messages wait in the queue."
         yield said(
             "warning",
             queue,
@@ -54,6 +55,21 @@ def ineffective(case: Case) -> Verdicts:
             remedy,
             lost=round(float(lost[row]), 6),
         )
+
+
+def _starts_below(rows: Rows, cut: int) -> Array:
+    """In order, and ending with infinity."""
+    starts = np.sort(rows["started"][rows["priority"] < cut])
+    return np.append(starts[: np.searchsorted(starts, np.inf)], np.inf)
+
+
+def _time_lost(lower: dict[int, Array], priority: Array, ready: Array, began: Array) -> Array:
+    lost = np.zeros(len(priority))
+    for (cut, starts), above in zip(lower.items(), [*list(lower)[1:], np.inf], strict=True):
+        band = np.flatnonzero((priority >= cut) & (priority < above))
+        band = band[np.argsort(ready[band])]  # searches in order are several times faster
+        lost[band] = began[band] - starts[np.searchsorted(starts, ready[band], "right")]
+    return lost.clip(0)
 
 
 def _cause(
@@ -116,22 +132,21 @@ def starved(case: Case) -> Verdicts:
         if not (cuts := _cuts(rows)):
             continue
         enqueued, left = rows["enqueued"], case.waited_until(rows, "delivered")
-        served = np.sort(rows["delivered"])
+        priority, waits, served = rows["priority"], left - enqueued, np.sort(rows["delivered"])
         overtakers = np.zeros(len(rows), np.int64)
         for below, cut in zip([0, *cuts], cuts, strict=False):
-            priority = rows["priority"]
-            low = np.flatnonzero((priority >= below) & (priority < cut) & (left - enqueued >= OVERTAKING_S))
-            low = low[np.argsort(enqueued[low])]  # searches in order are several times faster
+            low = np.flatnonzero((priority >= below) & (priority < cut) & (waits >= OVERTAKING_S))
+            if len(low) == 0:
+                continue
             high = rows.where((priority >= cut) & (rows["delivered"] >= 0))
-            arrivals, arrived, gone = np.sort(high["enqueued"]), enqueued[low], left[low]
-            served_first = np.searchsorted(np.sort(high["delivered"]), gone)
-            passed = served_first - np.searchsorted(arrivals, arrived, "right")
-            kept_coming = served_first > np.searchsorted(arrivals, arrived + OVERTAKING_S)
-            all_served = np.searchsorted(served, gone) - np.searchsorted(served, arrived)
-            overtakers[low] = passed * (kept_coming & (passed >= OVERTAKERS) & (2 * passed > all_served))
+            traffic = np.sort(high["enqueued"]), np.sort(high["delivered"]), served
+            tried = np.append(low[_sample(len(low))], low[waits[low].argmax()])
+            if _overtakers(enqueued[tried], left[tried], *traffic).any():
+                low = low[np.argsort(enqueued[low])]
+                overtakers[low] = _overtakers(enqueued[low], left[low], *traffic)
         if count := int(np.count_nonzero(overtakers)):
             row = overtakers.argmax()
-            waited_s = left[row] - enqueued[row]
+            waited_s = waits[row]
             yield said(
                 "warning",
                 queue,
@@ -147,6 +162,19 @@ def starved(case: Case) -> Verdicts:
             )
 
 
+def _overtakers(came: Array, left: Array, high_came: Array, high_served: Array, all_served: Array) -> Array:
+    """For each wait, how many later and more urgent arrivals went first; 0 if that was no starvation."""
+    went_first = np.searchsorted(high_served, left)
+    later = went_first - np.searchsorted(high_came, came, "right")
+    kept_coming = went_first > np.searchsorted(high_came, came + OVERTAKING_S)
+    meanwhile = np.searchsorted(all_served, left) - np.searchsorted(all_served, came)
+    return np.where(kept_coming & (later >= OVERTAKERS) & (2 * later > meanwhile), later, 0)
+
+
+def _sample(count: int) -> slice:
+    return slice(None, None, 1 + count // SAMPLE)
+
+
 def _cuts(rows: Rows) -> list[int]:
     """The lowest priority of each band above the bottom one. The top level is always a band of its own."""
     priority = rows["priority"]
@@ -154,8 +182,3 @@ def _cuts(rows: Rows) -> list[int]:
         return []
     levels = np.flatnonzero(np.bincount(priority))[1:]
     return sorted(set(levels[np.linspace(len(levels) - 1, 0, MOST_CUTS).round().astype(int)].tolist()))
-
-
-def _bands(priority: Array, cuts: list[int]) -> Iterator[tuple[int, Array]]:
-    for cut, above in zip(cuts, [*cuts[1:], np.inf], strict=True):
-        yield cut, np.flatnonzero((priority >= cut) & (priority < above))

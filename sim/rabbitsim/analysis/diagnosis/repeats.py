@@ -68,7 +68,13 @@ def _escapes_limit(case: Case, queue: str) -> int | None:
     return facts.delivery_limit if facts and rules_for(case.record.version).counts_failures else None
 
 
+def _times_out(case: Case, queue: str) -> bool:
+    return any(each.subject == queue for each in case.record.incidents.get("consumer-timeout", ()))
+
+
 def _why_endless(case: Case, queue: str) -> str:
+    if _times_out(case, queue):
+        return "The consumer timeout takes it back before the work is done."
     if (limit := _escapes_limit(case, queue)) is not None:
         return (
             f"From RabbitMQ 4.3 `basic.nack` does not count towards the delivery limit of {limit}; 4.2 ends a loop of "
@@ -81,6 +87,8 @@ def _why_endless(case: Case, queue: str) -> str:
 
 
 def _remedy(case: Case, queue: str) -> str:
+    if _times_out(case, queue):
+        return "Raise `consumer-timeout` above the time that a message is held, or shorten that time."
     count = "count the attempts, and park the message after the last"
     if _escapes_limit(case, queue) is not None:
         return f"Requeue with `basic.reject`, which still counts, or {count}."
