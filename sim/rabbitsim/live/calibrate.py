@@ -77,7 +77,7 @@ def survey(node: RealNode, say: Say) -> Survey:
 
 def profile_of(surveyed: Survey, name: str, progress: Callable[[], object] = lambda: None) -> Profile:
     node = surveyed.node
-    settings = {
+    settings: dict[str, float] = {
         "node.cores": node.cores,
         "node.idle_mb": round(surveyed.idle_bytes / 1e6),
         "node.watermark_mb": round(node.watermark_bytes / 1e6),

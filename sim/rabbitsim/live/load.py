@@ -9,6 +9,7 @@ import numpy as np
 from rabbitsim.amqp import methods
 from rabbitsim.amqp.outbox import Outbox
 from rabbitsim.errors import InputError
+from rabbitsim.live.effort import Effort
 from rabbitsim.live.sandbox import Sandbox
 from rabbitsim.live.topology import CHANNEL, declare, delete_queues, open_channel, queue_fields
 from rabbitsim.live.wire import Connection, pump
@@ -19,7 +20,6 @@ from rabbitsim.scenario.traffic import Stream, sample
 CHUNK_BYTES = 1 << 18
 TICK_S = 0.001  # a paced publisher sends what has come due this often
 STALL_S = 60.0
-BUSIEST = 0.8  # of a second; above it the client may have kept the broker waiting
 _NUMBER, _DELAY = b"\xfa\xfb\xfc\xfd", 0x7AFBFCFE  # stand in the template for each message's own
 
 
@@ -40,7 +40,7 @@ def measure_load(box: Sandbox, scenario: Scenario) -> Trial:
         memory, cpu_s = _Growth(box), time.process_time()
         load.play()
         figures = load.figures() | memory.figures() | {"client_cpu_s": time.process_time() - cpu_s}
-        delete_queues(sender, list(scenario.queues))
+        delete_queues(receiver, list(scenario.queues))
     return Trial(figures, load.limit())
 
 
@@ -52,7 +52,7 @@ def measure_declares(box: Sandbox, count: int, queue_type: str) -> Trial:
         network_s = count * _round_trip_s(link)
         memory, began_s = _Growth(box), time.monotonic()
         for name in names:
-            link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(name, queue, no_wait=False))
+            link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(name, queue))
         figures = {"declare_s": max(0, time.monotonic() - began_s - network_s)} | memory.figures()
         delete_queues(link, names)
     return Trial(figures)
@@ -126,13 +126,14 @@ class _Load:
         self._box, self._sender, self._receiver = box, sender, receiver
         self._frames = _Frames(scenario, stream, sender.outbox.frame_max)
         self._count, self._at_s, self._due_s = len(traffic), traffic.published_us / 1e6, traffic.due_us / 1e6
-        self._longest_delay_s = float((self._due_s - self._at_s).max())
+        self._delay_s = self._due_s - self._at_s
+        self._longest_delay_s, self._last_delay_s = float(self._delay_s.max()), 0.0
         self._round_trip_s = _round_trip_s(receiver)
         self._zero_s = self._publish_s = self._news_s = 0.0
         self._sent = self._acked = 0
         self._numbers: list[bytes] = []  # in order of arrival
         self._batches: list[tuple[float, int]] = []  # when each came, and its size
-        self._busiest = 0.0
+        self._effort = Effort()
         sender.on_method = self._on_answer
         receiver.on_message = lambda channel, header, body: self._numbers.append(body[:4])
         receiver.call(CHANNEL, methods.BASIC_QOS, 0, self._consumer.prefetch, False)
@@ -141,19 +142,16 @@ class _Load:
         if not self._consumer.start_us:
             self._consume()
         self._zero_s = time.monotonic()
-        second_s = waited_s = 0.0
         while self._acked < self._count or not self._publish_s:
             self._box.check()
-            waited_s += pump([self._sender, self._receiver], self._publish())
+            waited_s = pump([self._sender, self._receiver], self._publish())
             now_s = self._now_s()
             if fresh := len(self._numbers) - self._acked:
                 self._acked += fresh
                 self._batches.append((now_s, fresh))
                 self._receiver.send(CHANNEL, methods.BASIC_ACK, self._acked, True)
                 self._news_s = now_s
-            if now_s - second_s >= 1:
-                self._busiest = max(self._busiest, 1 - waited_s / (now_s - second_s))
-                second_s, waited_s = now_s, 0
+            self._effort.add(waited_s, now_s)
             if now_s > self._news_s + self._longest_delay_s + STALL_S:
                 raise InputError(
                     f"the broker delivered {self._acked:,} of {self._count:,} messages and then nothing for "
@@ -171,12 +169,10 @@ class _Load:
         return figures
 
     def limit(self) -> str | None:
-        if self._busiest > BUSIEST:
-            return f"the load client was busy for {self._busiest:.0%} of a second"
         windows = self._count / self._consumer.prefetch
         if windows > 2 and windows * self._round_trip_s > self.figures()["drain_s"] / 2:
             return f"the network's round trip of {self._round_trip_s * 1000:.1f} ms limited the consumer"
-        return None
+        return self._effort.complaint()
 
     def _now_s(self) -> float:
         return time.monotonic() - self._zero_s
@@ -194,6 +190,7 @@ class _Load:
         stop = min(due, self._sent + self._frames.per_chunk)
         if stop > self._sent:
             self._sender.write(self._frames.between(self._sent, stop))
+            self._last_delay_s = float(self._delay_s[self._sent : stop].max())
             self._sent, self._news_s = stop, now_s
             self._note_delay()
         if stop == self._count:
@@ -203,7 +200,7 @@ class _Load:
 
     def _note_delay(self) -> None:
         if self._frames.to_plugin:
-            self._box.note_delay(self._longest_delay_s)
+            self._box.note_delay(self._last_delay_s)
 
     def _on_answer(self, channel: int, method: int, values: list[Any]) -> None:
         self._sender.raise_if_closing(channel, method, values)

@@ -66,6 +66,10 @@ class Sandbox:
         """A message has just been sent to the plugin with this delay."""
         self._last_due_s = max(self._last_due_s or 0, time.monotonic() + delay_s)
 
+    def awaits_plugin(self) -> bool:
+        """Whether a message that was noted may still be in the plugin."""
+        return self._last_due_s is not None and (time.monotonic() < self._last_due_s or self.delayed() > 0)
+
     def delayed(self) -> int:
         """How many of this virtual host's messages the plugin holds."""
         if not self.node.has_plugin:

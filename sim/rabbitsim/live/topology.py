@@ -17,10 +17,10 @@ def declare(box: Sandbox, scenario: Scenario) -> None:
             flags = False, exchange.durable, exchange.auto_delete, exchange.internal, False
             link.call(CHANNEL, methods.EXCHANGE_DECLARE, 0, name, exchange.type, *flags, exchange.arguments)
         for name, queue in scenario.queues.items():
-            link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(name, queue, no_wait=False))
+            link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(name, queue))
         for binding in scenario.bindings:
             method = methods.EXCHANGE_BIND if binding.queue is None else methods.QUEUE_BIND
-            link.call(CHANNEL, method, *binding_fields(binding, no_wait=False))
+            link.call(CHANNEL, method, *binding_fields(binding))
 
 
 def delete_queues(link: Connection, names: list[str]) -> None:
@@ -35,10 +35,10 @@ def open_channel(box: Sandbox) -> Connection:
     return link
 
 
-def queue_fields(name: str, queue: Queue, no_wait: bool) -> list[object]:
-    return [0, name, False, queue.durable, False, queue.auto_delete, no_wait, queue.arguments]
+def queue_fields(name: str, queue: Queue) -> list[object]:
+    return [0, name, False, queue.durable, False, queue.auto_delete, False, queue.arguments]
 
 
-def binding_fields(binding: Binding, no_wait: bool) -> list[object]:
+def binding_fields(binding: Binding) -> list[object]:
     destination = binding.to_exchange if binding.queue is None else binding.queue
-    return [0, destination, binding.exchange, binding.routing_key, no_wait, binding.arguments]
+    return [0, destination, binding.exchange, binding.routing_key, False, binding.arguments]

@@ -233,6 +233,10 @@ def pump(connections: Sequence[Connection], wait_s: float) -> float:
     return waited_s
 
 
+def body_size_of(header: bytes) -> int:
+    return int(_BODY_SIZE.unpack_from(header)[0])
+
+
 def properties_of(header: bytes) -> dict[str, Any]:
     """Decode a content header."""
     return Reader(header, _BODY_SIZE.size, len(header)).properties()

@@ -1,0 +1,1 @@
+"""Plays a scenario on a real broker, and sets the result beside the simulator's."""

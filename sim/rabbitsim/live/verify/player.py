@@ -1,0 +1,200 @@
+"""Plays a script on a real broker, in real time."""
+
+import gc
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from rabbitsim.amqp import methods
+from rabbitsim.core.errors import NOT_FOUND
+from rabbitsim.live.effort import Effort
+from rabbitsim.live.management import Missing
+from rabbitsim.live.sandbox import Sandbox
+from rabbitsim.live.topology import CHANNEL, declare, open_channel
+from rabbitsim.live.verify import witness as witnessing
+from rabbitsim.live.verify.agenda import Agenda
+from rabbitsim.live.verify.record import Record, number_of
+from rabbitsim.live.verify.script import Script
+from rabbitsim.live.verify.sender import Sender
+from rabbitsim.live.verify.witness import Witness
+from rabbitsim.live.verify.workers import Crew
+from rabbitsim.live.wire import Connection, Refused, properties_of, pump
+from rabbitsim.scenario.faults import Fault
+
+TURN_S = 0.05
+QUIET_S = 0.4  # after the last expected message, in case there are more
+PATIENCE_S = 5.0  # at least, for one that is expected and does not come
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What the simulation says of the run's length."""
+
+    last_event_s: float
+    endings: int
+    """Of copies, that a client can see."""
+    leaves_pending: bool
+
+
+class Player:
+    def __init__(self, script: Script, witness: Witness, box: Sandbox, forecast: Forecast) -> None:
+        self.record = Record()
+        self.notes: list[str] = []
+        self._script, self._witness, self._box, self._forecast = script, witness, box, forecast
+        self._topology = witness.added_to(script.scenario)
+        self._agenda = Agenda()
+        self._chores: list[Future[None]] = []
+        self._news, self._news_s = (0, 0, 0), 0.0
+
+    def play(self, progress: Callable[[float], None]) -> None:
+        declare(self._box, self._topology)
+        with ExitStack() as self._stack:
+            self._operator = self._stack.enter_context(ThreadPoolExecutor(1))
+            self._set_up()
+            # A pass over the encoded messages would show as lateness.
+            gc.disable()
+            self._stack.callback(gc.enable)
+            self._run(progress)
+            self._sweep()
+
+    def _set_up(self) -> None:
+        script, box, enter = self._script, self._box, self._stack.enter_context
+        mandatory = self._witness.sees_unroutable
+        self._sender = Sender(script, self._topology, box, enter(open_channel(box)), self.record, mandatory)
+        self._crews = {
+            name: Crew(name, script, enter(box.connect()), self._sender, self._agenda, self.record)
+            for name in script.scenario.consumers
+        }
+        self._links = [self._sender.link, *(crew.link for crew in self._crews.values())]
+        self._collect([witnessing.NAME], self._on_dead_letter)
+        for crew in self._crews.values():
+            self._agenda.at(crew.settings.start_us / 1e6, crew.arrive)
+        for fault in script.scenario.faults:
+            self._agenda.at(fault.at_us / 1e6, partial(self._strike, fault))
+        # As in the simulator, what is set for time zero comes before the first publish.
+        self._agenda.run_due()
+        while any(crew.unconfirmed for crew in self._crews.values()):
+            pump(self._links, TURN_S)
+        for chore in self._chores:
+            chore.result()
+
+    def _run(self, progress: Callable[[float], None]) -> None:
+        agenda, effort, look_s = self._agenda, Effort(), 0.0
+        until_us = self._script.scenario.until_us
+        until_s = float("inf") if until_us is None else until_us / 1e6
+        agenda.at(until_s, lambda: None)
+        agenda.start()
+        while agenda.read_s() < until_s:
+            self._attend()
+            wait_s = min(self._sender.send_due(agenda), agenda.until_next_s(), TURN_S)
+            effort.add(pump(self._links, wait_s), agenda.now_s)
+            if agenda.now_s >= look_s:
+                look_s = agenda.now_s + 2 * TURN_S
+                progress(min(agenda.now_s / (self._forecast.last_event_s + QUIET_S), 1))
+                if self._is_over(until_us is not None):
+                    break
+        if complaint := effort.complaint():
+            self.notes.append(f"The real times may be too long: {complaint}. Try a smaller scale.")
+
+    def _attend(self) -> None:
+        self._agenda.run_due()
+        for crew in self._crews.values():
+            crew.attend()
+
+    def _quiet_s(self) -> float:
+        self._box.check()
+        news = self._sender.sent, len(self.record.rows), sum(crew.deliveries for crew in self._crews.values())
+        if news != self._news or not all(crew.is_idle for crew in self._crews.values()):
+            self._news, self._news_s = news, self._agenda.now_s
+        return self._agenda.now_s - self._news_s
+
+    def _is_over(self, has_end: bool) -> bool:
+        forecast, now_s = self._forecast, self._agenda.now_s
+        quiet_s = min(self._quiet_s(), now_s - forecast.last_event_s)
+        if now_s > 10 * forecast.last_event_s + 60 and not has_end:
+            self.notes.append("The real run was cut off after ten times as long as the simulated one.")
+            return True
+        if not self._sender.is_done:
+            return False
+        if len(self.record.rows) >= forecast.endings and not (has_end and forecast.leaves_pending):
+            return quiet_s > QUIET_S
+        return not has_end and quiet_s > max(PATIENCE_S, forecast.last_event_s / 4)
+
+    def _sweep(self) -> None:
+        """Count what is pending by taking it all, from the queues and, as it comes due, from the plugin."""
+        self.record.closed = True
+        for chore in self._chores:
+            chore.result()
+        for number in range(self._sender.sent, len(self._script.traffic)):
+            self.record.add(number, "pending")
+        for crew in self._crews.values():
+            for worker in crew.workers:
+                crew.wake(worker)
+        self._attend()
+        # Its answer follows all that was published.
+        self._sender.link.call(CHANNEL, methods.BASIC_QOS, 0, 0, False)
+        names = [*self._script.scenario.queues, *self._sender.declared]
+        self._collect(list(dict.fromkeys(names)), self._on_leftover)
+        self._news_s = self._agenda.read_s()
+        while self._quiet_s() < QUIET_S:
+            if self._quiet_s() > QUIET_S / 2 and self._box.awaits_plugin():
+                self._news_s = self._agenda.now_s
+            pump(self._links, TURN_S)
+            self._attend()
+
+    def _collect(self, queues: list[str], on_message: Callable[[int, bytes, bytes], None]) -> None:
+        link = self._stack.enter_context(self._box.connect())
+        link.on_message = on_message
+        self._links.append(link)
+        link.call(CHANNEL, methods.CHANNEL_OPEN, "")
+        # Consuming from a queue that has gone would close the channel, so each is first looked for on another.
+        link.call(CHANNEL + 1, methods.CHANNEL_OPEN, "")
+        for name in queues:
+            if _if_there(link, CHANNEL + 1, methods.QUEUE_DECLARE, 0, name, True, *[False] * 4, {}):
+                link.call(CHANNEL, methods.BASIC_CONSUME, 0, name, "", False, True, False, False, {})
+
+    def _on_leftover(self, channel: int, header: bytes, body: bytes) -> None:
+        self.record.add(number_of(header, body), "pending")
+
+    def _on_dead_letter(self, channel: int, header: bytes, body: bytes) -> None:
+        reason = properties_of(header)["headers"]["x-death"][0]["reason"]
+        outcome = witnessing.OUTCOME_OF_REASON[reason]
+        self.record.add(number_of(header, body), outcome, finished_s=self._agenda.read_s())
+
+    def _strike(self, fault: Fault) -> None:
+        if downtime := fault.outage or fault.crash:
+            crew = self._crews[downtime.consumer]
+            crew.leave(fault.crash is not None)
+            if downtime.for_us is not None:
+                self._agenda.at((fault.at_us + downtime.for_us) / 1e6, crew.arrive)
+        elif not fault.burst:  # which is part of the traffic
+            self._chores.append(self._operator.submit(self._operate, fault))
+
+    def _operate(self, fault: Fault) -> None:
+        """On another thread, because it waits for the broker."""
+        box = self._box
+        if new := fault.set_policy:
+            box.set_policy(new.name, new.pattern, new.definition, new.priority, new.apply_to)
+        elif fault.clear_policy is not None:
+            with suppress(Missing):
+                box.clear_policy(fault.clear_policy)
+        else:
+            with open_channel(box) as link:
+                if fault.delete is not None:
+                    link.call(CHANNEL, methods.QUEUE_DELETE, 0, fault.delete, False, False, False)
+                else:
+                    _if_there(link, CHANNEL, methods.QUEUE_PURGE, 0, fault.purge, False)
+
+
+def _if_there(link: Connection, channel: int, method: int, *values: object) -> bool:
+    """Call a method on a queue that may have gone. The channel is open afterwards."""
+    try:
+        link.call(channel, method, *values)
+    except Refused as refusal:
+        if refusal.code != NOT_FOUND:
+            raise
+        link.call(channel, methods.CHANNEL_OPEN, "")
+        return False
+    return True

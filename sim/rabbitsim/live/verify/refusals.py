@@ -1,0 +1,98 @@
+"""What cannot be played on a real broker, or should not be."""
+
+import math
+
+import numpy as np
+
+from rabbitsim.errors import InputError, shown
+from rabbitsim.files.document import Keys
+from rabbitsim.live.node import RealNode
+from rabbitsim.live.verify.player import Forecast
+from rabbitsim.live.verify.script import Script
+from rabbitsim.live.verify.witness import NAME
+from rabbitsim.simulation import Run
+from rabbitsim.strategies.clients import ConsumerHold, Poller
+from rabbitsim.strategies.planning import Plan
+from rabbitsim.units import format_duration
+
+LONGEST_S = 3600
+SUGGESTED_S = 60
+MOST_MESSAGES = 2_000_000
+MOST_BYTES = 10**9
+MOST_WORKERS = (
+    1000  # a connection has 2,047 channels by default, and a worker may need two while it reconnects
+)
+MOST_CONSUMERS = 200
+MOST_QUEUES = 5000
+
+
+def refuse_unplayable(script: Script, node: RealNode) -> None:
+    scenario, arrangement = script.scenario, script.arrangement
+    for index, fault in enumerate(scenario.faults):
+        if fault.restart_us is not None:
+            text = (
+                "verify cannot play a restart, which would reach beyond its virtual host. Remove this fault."
+            )
+            raise scenario.error(("faults", index, "restart"), text)
+    if scenario.broker.consumer_timeout_us is not None:
+        text = "verify cannot set this for a whole node. Give the queue an `x-consumer-timeout` instead."
+        raise scenario.error(("broker", "consumer_timeout"), text)
+    plans: list[tuple[Keys, Plan]] = [
+        (("publishers", name), plan) for name, plan in arrangement.publishers.items()
+    ]
+    plans += [(("consumers", name, "retry"), plan) for name, (_, plan) in arrangement.retries.items()]
+    for keys, plan in plans:
+        if isinstance(plan.strategy, ConsumerHold | Poller):
+            text = f"verify cannot play {plan.strategy.name}, in which a client does the waiting and not the broker."
+            raise scenario.error((*keys, "delay_with"), text)
+    for name, exchange in script.node.exchanges.items():
+        if exchange.delays and not node.has_plugin:
+            raise InputError(
+                f"exchange {shown(name)} needs the delay plugin, which {node.address.amqp} does not have. "
+                "Enable it, or delay in another way, as with --set publishers.NAME.delay_with=ladder"
+            )
+    if NAME in (*scenario.exchanges, *scenario.queues, *scenario.policies):
+        raise InputError(f"verify needs the name {shown(NAME)} for itself. Rename that in the scenario.")
+    for name, consumer in scenario.consumers.items():
+        if consumer.count > MOST_WORKERS:
+            raise scenario.error(
+                ("consumers", name, "count"), f"verify plays at most {MOST_WORKERS:,} workers"
+            )
+    streams = script.traffic.streams.values()
+    size = sum(
+        int(np.broadcast_to(each.size, len(each.number)).sum()) for each in streams if len(each.number)
+    )
+    _at_most(len(script.traffic), MOST_MESSAGES, "messages")
+    _at_most(size, MOST_BYTES, "bytes of bodies")
+    _at_most(len(scenario.consumers), MOST_CONSUMERS, "consumers")
+
+
+def refuse_excess(script: Script, run: Run, node: RealNode, forecast: Forecast, factor: float) -> float:
+    """Going by the simulated `run`. Returns how long the real one should take."""
+    _at_most(run.node.history.peak_queues, MOST_QUEUES, "queues at a time")
+    if (machine := run.node.machine) is not None:
+        growth = int(machine.highest_bytes - machine.costs.idle_bytes)
+        if growth > (room := node.ceiling_bytes - node.memory()["rss"]):
+            raise InputError(
+                f"the simulation needs {growth / 1e6:,.0f} MB, and the node can spare {room / 1e6:,.0f} MB while "
+                "staying well short of its memory watermark. Use fewer messages."
+            )
+    until_us = script.scenario.until_us
+    waits_for_end = until_us is not None and forecast.leaves_pending
+    length_s = max((until_us or 0) / 1e6 if waits_for_end else forecast.last_event_s, _plugin_empty_s(run))
+    if length_s > LONGEST_S:
+        raise InputError(
+            f"the real run would take {format_duration(length_s)}, and the limit is {format_duration(LONGEST_S)}. "
+            f"Divide its times, as with --scale {math.ceil(factor * length_s / SUGGESTED_S)}"
+        )
+    return length_s
+
+
+def _plugin_empty_s(run: Run) -> float:
+    """Messages cannot be taken out of the plugin, so those that are left at `until` must be waited for."""
+    return max((due_us for due_us, _ in run.node.plugin.peek()), default=0) / 1e6
+
+
+def _at_most(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise InputError(f"the scenario has {count:,} {what}, and verify plays at most {most:,}. Use --set.")

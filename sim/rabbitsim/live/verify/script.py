@@ -1,0 +1,190 @@
+"""A scenario as it goes on the wire, with every time divided by one factor.
+
+Definitions and delay strategies are first turned into plain exchanges, queues and publishes. So the ladder's
+levels, say, shrink like any other TTL, and the simulator and the real broker get the very same script.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from rabbitsim.broker import Broker
+from rabbitsim.core.clock import NEVER as NEVER_DUE
+from rabbitsim.core.message import LONGEST_DELAY_MS
+from rabbitsim.core.node import Node
+from rabbitsim.core.versions import rules_for
+from rabbitsim.definitions.loading import PLUGIN_POLICY_KEYS
+from rabbitsim.errors import InputError
+from rabbitsim.files.sections import Section
+from rabbitsim.profiles import load_profile
+from rabbitsim.scenario import Scenario
+from rabbitsim.scenario.faults import Fault
+from rabbitsim.scenario.sampling import Column
+from rabbitsim.scenario.topology import Binding, Exchange, Policy, Queue
+from rabbitsim.scenario.traffic import NEVER, Traffic, sample
+from rabbitsim.simulation import Run
+from rabbitsim.simulation.arrangement import Arrangement, Arranger
+from rabbitsim.simulation.declare import declare_topology
+from rabbitsim.simulation.stage import Stage
+from rabbitsim.strategies.export import definitions_of
+from rabbitsim.strategies.planning import Plan
+
+STEP_US = 100_000
+_TIMES_MS = {"message-ttl", "expires", "consumer-timeout", "delayed-retry-min", "delayed-retry-max"}
+S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True)
+class Script:
+    """`scenario` declares every object itself. `node` has them declared, and has seen no message."""
+
+    scenario: Scenario
+    traffic: Traffic
+    arrangement: Arrangement
+    node: Node
+
+    @classmethod
+    def of(cls, scenario: Scenario, factor: float) -> Self:
+        node = Node(rules_for(scenario.broker.version))
+        arranger = Arranger(scenario, node)
+        traffic = sample(scenario)
+        arrangement = arranger.plan(traffic)
+        policies = node.topology.policies.values()
+        if node.topology.operator_policies or any(
+            set(p.definition) & set(PLUGIN_POLICY_KEYS) for p in policies
+        ):
+            text = "verify cannot play operator policies, or policies for other plugins. Remove them from a copy."
+            raise scenario.error(("definitions",), text)
+        scale = _Scale(factor)
+        return cls(
+            scale.scenario(scenario, node), scale.traffic(traffic), scale.arrangement(arrangement), node
+        )
+
+    def simulate(self) -> Run:
+        """`simulation.simulate` would plan the strategies afresh, at their full size."""
+        scenario, until_us = self.scenario, self.scenario.until_us
+        profile = load_profile(scenario.broker.profile, partial(scenario.error, ("broker", "profile")))
+        broker = Broker(version=scenario.broker.version, profile=profile)
+        declare_topology(scenario, broker.node, without_plugin=False)
+        stage, clock = Stage(scenario, self.traffic, self.arrangement, broker.node, -1), broker.node.clock
+        end_us = NEVER_DUE - 1 if until_us is None else until_us
+        while (due_us := clock.next_due_us()) <= end_us:
+            broker.advance_to_us(min(due_us + STEP_US, end_us))
+            if stage.gave_up():
+                raise InputError(
+                    "a consumer retries for ever, so the real run would not end. See `rabbitsim run`."
+                )
+        stage.write_pending()
+        return Run(scenario, self.traffic, profile, broker.node, clock.fired_us, self.arrangement)
+
+
+class _Scale:
+    def __init__(self, factor: float) -> None:
+        self.factor = factor
+
+    def scenario(self, scenario: Scenario, node: Node) -> Scenario:
+        """Its publishers keep their own times, which only `sample` reads."""
+        found = definitions_of(node)
+        return self._section(
+            scenario,
+            definitions=None,
+            vhost=None,
+            exchanges={each["name"]: _made(Exchange, each) for each in found["exchanges"]},
+            queues={
+                each["name"]: _made(Queue, each, arguments=self._table(each["arguments"]))
+                for each in found["queues"]
+            },
+            bindings=[
+                _made(
+                    Binding,
+                    each,
+                    exchange=each["source"],
+                    **{_DESTINATION[each["destination_type"]]: each["destination"]},
+                )
+                for each in found["bindings"]
+            ],
+            policies={
+                each["name"]: _made(
+                    Policy, each, definition=self._table(each["definition"]), apply_to=each["apply-to"]
+                )
+                for each in found["policies"]
+            },
+            consumers={name: self._section(each) for name, each in scenario.consumers.items()},
+            faults=[self._fault(fault) for fault in scenario.faults],
+        )
+
+    def traffic(self, traffic: Traffic) -> Traffic:
+        published_us, obsolete_at_us = self._us(traffic.published_us), traffic.obsolete_at_us
+        if obsolete_at_us is not None:
+            never = obsolete_at_us == NEVER
+            obsolete_at_us = np.where(never, NEVER, self._us(np.where(never, 0, obsolete_at_us)))
+        return replace(
+            traffic,
+            published_us=published_us,
+            due_us=published_us + 1000 * self._ms((traffic.due_us - traffic.published_us) // 1000),
+            obsolete_at_us=obsolete_at_us,
+            streams={
+                name: replace(each, at_us=self._us(each.at_us)) for name, each in traffic.streams.items()
+            },
+            work={
+                name: replace(each, service_us=self._us(each.service_us))
+                for name, each in traffic.work.items()
+            },
+        )
+
+    def arrangement(self, arrangement: Arrangement) -> Arrangement:
+        return replace(
+            arrangement,
+            publishers={name: self._plan(plan) for name, plan in arrangement.publishers.items()},
+            retries={name: (first, self._plan(plan)) for name, (first, plan) in arrangement.retries.items()},
+        )
+
+    def _plan(self, plan: Plan) -> Plan:
+        x_delay_ms, expiration_ms = plan.x_delay_ms, plan.expiration_ms
+        if x_delay_ms is not None:  # one that is too long for the plugin must stay so
+            x_delay_ms = np.where(x_delay_ms > LONGEST_DELAY_MS, x_delay_ms, self._ms(x_delay_ms))
+        if expiration_ms is not None:
+            expiration_ms = np.where(expiration_ms < 0, expiration_ms, self._ms(expiration_ms))
+        sends = [send._replace(declare=send.declare and self._table(send.declare)) for send in plan.sends]
+        job = replace(plan.job, delay_ms=self._ms(plan.delay_ms))
+        return replace(plan, job=job, sends=sends, x_delay_ms=x_delay_ms, expiration_ms=expiration_ms)
+
+    def _fault(self, fault: Fault) -> Fault:
+        policy = fault.set_policy
+        return self._section(
+            fault,
+            outage=fault.outage and self._section(fault.outage),
+            crash=fault.crash and self._section(fault.crash),
+            set_policy=policy and self._section(policy, definition=self._table(policy.definition)),
+        )
+
+    def _section(self, section: S, **changes: Any) -> S:
+        times = {key: round(value / self.factor) for key, value in section if key.endswith("_us") and value}
+        return section.model_copy(update=times | changes)
+
+    def _table(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: int(self._ms(value))
+            if key.removeprefix("x-") in _TIMES_MS and isinstance(value, int)
+            else value
+            for key, value in table.items()
+        }
+
+    def _us(self, times_us: Column) -> Column:
+        return np.rint(times_us / self.factor).astype(np.int64)
+
+    def _ms(self, times_ms: Any) -> Column:
+        """Rounded up, so that no wait becomes none and no chain of waits ends early."""
+        scaled: Column = np.ceil(np.divide(times_ms, self.factor)).astype(np.int64)
+        return scaled
+
+
+_DESTINATION = {"queue": "queue", "exchange": "to_exchange"}
+
+
+def _made(kind: type[S], entry: Mapping[str, Any], **others: Any) -> S:
+    """From an entry of a definitions file, which a node has accepted already."""
+    return kind.model_construct(**{key: entry[key] for key in kind.model_fields if key in entry} | others)

@@ -1,0 +1,94 @@
+"""The steps of `rabbitsim verify`: scale, simulate, play, compare."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rabbitsim.analysis.frame import messages_frame
+from rabbitsim.core.versions import VERSIONS
+from rabbitsim.errors import shown
+from rabbitsim.files.atomic import replacing_all
+from rabbitsim.live.node import RealNode
+from rabbitsim.live.sandbox import Sandbox, Say
+from rabbitsim.live.verify.comparison import compare
+from rabbitsim.live.verify.player import Forecast, Player
+from rabbitsim.live.verify.refusals import refuse_excess, refuse_unplayable
+from rabbitsim.live.verify.script import Script
+from rabbitsim.live.verify.witness import Witness
+from rabbitsim.scenario import Scenario
+from rabbitsim.simulation import Progress
+from rabbitsim.units import format_duration
+
+FORMAT = 1
+FILES = ("verify.json", "verify.png", "simulated.parquet", "real.parquet")
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Times are seconds of the scaled run."""
+
+    report: dict[str, Any]
+    simulated: pd.DataFrame
+    real: pd.DataFrame
+
+    def save(self, folder: Path) -> None:
+        from rabbitsim.live.verify.plot import draw
+
+        with replacing_all(*(folder / name for name in FILES)) as (report, plot, simulated, real):
+            report.write_text(json.dumps(self.report, indent=2) + "\n", encoding="utf-8")
+            draw(self.report, self.simulated, self.real).savefig(plot, format="png")
+            self.simulated.to_parquet(simulated)
+            self.real.to_parquet(real)
+
+
+def verify(scenario: Scenario, node: RealNode, factor: float, say: Say, progress: Progress) -> Verification:
+    """All that can be refused is, before anything is created."""
+    scenario, notes = _on_version_of(node, scenario)
+    script = Script.of(scenario, factor)
+    refuse_unplayable(script, node)
+    run = script.simulate()
+    simulated, witness = messages_frame(run.node, run.traffic), Witness.of(script)
+    seen = witness.would_see(simulated)
+    pending = simulated["outcome"] == "pending"
+    forecast = Forecast(_last_event_s(simulated), int((seen & ~pending).sum()), bool(pending.any()))
+    length_s = refuse_excess(script, run, node, forecast, factor)
+    contents = (
+        f"the {len(script.scenario.exchanges):,} exchanges and {run.node.history.queues_declared:,} queues of "
+        f"{shown(scenario.name)}, a queue that counts dropped messages, and {len(script.traffic):,} messages "
+        f"over about {format_duration(length_s)}"
+    )
+    with Sandbox(node, say).opened(contents) as box:
+        player = Player(script, witness, box, forecast)
+        player.play(progress)
+    real = player.record.frame(script.traffic)
+    report = {
+        "format": FORMAT,
+        "name": scenario.name,
+        "scale": factor,
+        "published": len(script.traffic),
+        "broker": node.describe(),
+        "version": scenario.broker.version,
+        "profile": run.profile.name,
+        **compare(simulated, seen, real, script.scenario.warmup_us / 1e6),
+        "notes": [*notes, *(finding.evidence for finding in run.findings), *player.notes],
+    }
+    return Verification(report, simulated, real)
+
+
+def _on_version_of(node: RealNode, scenario: Scenario) -> tuple[Scenario, list[str]]:
+    stated = scenario.broker.version
+    if node.series == stated:
+        return scenario, []
+    if node.series not in VERSIONS:
+        return scenario, [f"RabbitMQ {node.series} is not modelled, so it is compared with {stated}."]
+    note = f"The scenario says RabbitMQ {stated}. It is simulated as {node.series}, which the broker runs."
+    return scenario.overridden({"broker.version": node.series}), [note]
+
+
+def _last_event_s(simulated: pd.DataFrame) -> float:
+    times = simulated[["published", "enqueued", "delivered", "finished"]].to_numpy()
+    return float(np.nanmax(times, initial=0))

@@ -1,0 +1,200 @@
+"""A scenario's consumers on a real broker: a connection for each group, and a channel for each worker."""
+
+from collections import Counter, deque
+from functools import partial
+from typing import Any, NamedTuple
+
+from rabbitsim.amqp import methods
+from rabbitsim.core.errors import NOT_FOUND
+from rabbitsim.live.verify.agenda import Agenda
+from rabbitsim.live.verify.record import Record, number_of
+from rabbitsim.live.verify.script import Script
+from rabbitsim.live.verify.sender import Sender, entry_of
+from rabbitsim.live.wire import Connection
+from rabbitsim.strategies.delayed_retry import DelayedRetry
+
+LOOK_AGAIN_S = 0.05  # for a queue that has gone
+_TAG = "worker"
+_ACK_TIMED_OUT = "delivery acknowledgement"
+
+
+class Delivery(NamedTuple):
+    tag: int
+    number: int
+    header: bytes
+    delivered_s: float
+
+
+class Crew:
+    def __init__(
+        self, name: str, script: Script, link: Connection, sender: Sender, agenda: Agenda, record: Record
+    ) -> None:
+        self.name = name
+        self.settings = script.scenario.consumers[name]
+        self.work = script.traffic.work[name]
+        self.link, self.agenda, self.record = link, agenda, record
+        self.workers = [Worker(self) for _ in range(self.settings.count)]
+        self.deliveries = 0
+        self.unconfirmed: set[int] = set()
+        """Channels whose subscription the broker has not answered yet."""
+        self.absences = 1  # reasons to stay away; not having started is one
+        self.channels: dict[int, Worker | None] = {}  # None while it closes
+        self.woken: dict[Worker, None] = {}
+        self._sender = sender
+        self._retries = script.arrangement.retries.get(name)
+        self._failed: Counter[int] = Counter()
+        link.on_message, link.on_method = self._on_message, self._on_method
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(worker.buffer for worker in self.workers)
+
+    def arrive(self) -> None:
+        self.absences -= 1
+        for worker in self.workers:
+            worker.subscribe()
+
+    def leave(self, crash: bool) -> None:
+        """In good order each first finishes the message in hand."""
+        self.absences += 1
+        # They go together, so that none is given what another hands back.
+        for worker in self.workers:
+            worker.stop_taking()
+        for worker in self.workers:
+            if crash or not worker.buffer:
+                worker.hang_up()
+
+    def attend(self) -> None:
+        """Let the workers that have news go on."""
+        woken, self.woken = self.woken, {}
+        for worker in woken:
+            worker.go_on()
+
+    def wake(self, worker: "Worker") -> None:
+        self.woken[worker] = None
+
+    def fails(self, number: int) -> bool:
+        return self._failed[number] < entry_of(self.work.failures, number, 0)
+
+    def answer_failure(self, channel: int, delivery: Delivery) -> None:
+        earlier, verdict = self._failed[delivery.number], self.settings.on_failure
+        self._failed[delivery.number] += 1
+        if self._retries and self.settings.retry and earlier < len(self.settings.retry.delays_us):
+            first, plan = self._retries
+            if not isinstance(plan.strategy, DelayedRetry):
+                entry = entry_of(first, delivery.number) + earlier
+                self._sender.retry(plan, entry, delivery.number, delivery.header)
+                self.link.send(channel, methods.BASIC_ACK, delivery.tag, False)
+                return
+            verdict = "reject-requeue"
+        if verdict == "requeue":
+            self.link.send(channel, methods.BASIC_NACK, delivery.tag, False, True)
+        else:
+            self.link.send(channel, methods.BASIC_REJECT, delivery.tag, verdict == "reject-requeue")
+
+    def _on_message(self, channel: int, header: bytes, body: bytes) -> None:
+        self.deliveries += 1
+        if worker := self.channels.get(channel):
+            worker.receive(number_of(header, body), header)
+            self.woken[worker] = None
+
+    def _on_method(self, channel: int, method: int, values: list[Any]) -> None:
+        worker = self.channels.get(channel)
+        if method == methods.CHANNEL_CLOSE_OK:
+            del self.channels[channel]
+        elif method == methods.BASIC_CONSUME_OK:
+            self.unconfirmed.discard(channel)
+        elif worker and method == methods.BASIC_CANCEL:
+            worker.leaving = True
+            self.wake(worker)
+        elif worker and method == methods.CHANNEL_CLOSE:
+            if values[0] != NOT_FOUND and _ACK_TIMED_OUT not in values[1]:
+                self.link.raise_if_closing(channel, method, values)
+            del self.channels[channel]
+            self.unconfirmed.discard(channel)
+            worker.forget_channel()
+            self.agenda.at(self.agenda.now_s + LOOK_AGAIN_S, worker.subscribe)
+
+
+class Worker:
+    """Works on the first message of its buffer."""
+
+    def __init__(self, crew: Crew) -> None:
+        self.crew = crew
+        self.buffer: deque[Delivery] = deque()
+        self.leaving = False
+        self._channel = self._last_tag = 0
+        self._free_s = self._alarm_s = 0.0
+
+    def subscribe(self) -> None:
+        crew, settings = self.crew, self.crew.settings
+        if self._channel or crew.absences > 0 or crew.record.closed:
+            return
+        self._channel = channel = next(n for n in range(1, len(crew.channels) + 2) if n not in crew.channels)
+        crew.channels[channel] = self
+        crew.unconfirmed.add(channel)
+        arguments = {} if settings.priority is None else {"x-priority": settings.priority}
+        crew.link.send(channel, methods.CHANNEL_OPEN, "")
+        crew.link.send(channel, methods.BASIC_QOS, 0, settings.prefetch, False)
+        crew.link.send(channel, methods.BASIC_CONSUME, 0, settings.queue, _TAG, *[False] * 4, arguments)
+
+    def receive(self, number: int, header: bytes) -> None:
+        self._last_tag += 1
+        self.buffer.append(Delivery(self._last_tag, number, header, self.crew.agenda.read_s()))
+
+    def go_on(self) -> None:
+        """Answer for each message whose work has ended. A run of acks is sent as one."""
+        crew, acked_tag = self.crew, 0
+        while self.buffer:
+            delivery = self.buffer[0]
+            # From when the last should have ended, so that our own late wake-ups do not add up.
+            started_s = max(self._free_s, delivery.delivered_s)
+            finished_s = started_s + entry_of(crew.work.service_us, delivery.number) / 1e6
+            if finished_s > crew.agenda.now_s and not crew.record.closed:
+                self._wake_at(finished_s)
+                break
+            self.buffer.popleft()
+            self._free_s = finished_s
+            if crew.record.closed:
+                crew.record.add(delivery.number, "pending", crew.name, delivery.delivered_s)
+                acked_tag = delivery.tag
+            elif crew.fails(delivery.number):
+                acked_tag = self._ack(acked_tag)
+                crew.answer_failure(self._channel, delivery)
+            else:
+                crew.record.add(
+                    delivery.number, "acked", crew.name, delivery.delivered_s, started_s, finished_s
+                )
+                acked_tag = delivery.tag
+            if self.leaving and not crew.record.closed:
+                self.buffer.clear()
+        self._ack(acked_tag)
+        if self.leaving and not self.buffer:
+            self.hang_up()
+            self.subscribe()
+
+    def stop_taking(self) -> None:
+        if self._channel and not self.leaving:
+            self.leaving = True
+            self.crew.link.send(self._channel, methods.BASIC_CANCEL, _TAG, True)
+
+    def hang_up(self) -> None:
+        if self._channel:
+            self.crew.link.send(self._channel, methods.CHANNEL_CLOSE, 200, "", 0, 0)
+            self.crew.channels[self._channel] = None
+            self.forget_channel()
+
+    def forget_channel(self) -> None:
+        self.buffer.clear()
+        self._channel = self._last_tag = 0
+        self.leaving = False
+
+    def _ack(self, tag: int) -> int:
+        if tag:
+            self.crew.link.send(self._channel, methods.BASIC_ACK, tag, True)
+        return 0
+
+    def _wake_at(self, time_s: float) -> None:
+        if time_s != self._alarm_s:
+            self._alarm_s = time_s
+            self.crew.agenda.at(time_s, partial(self.crew.wake, self))
