@@ -89,13 +89,20 @@ def declare_additions(node: Node, topology: Topology) -> None:
             bind = channel.queue_bind if binding.to_queue else channel.exchange_bind
             bind(binding.destination, binding.source, binding.routing_key, binding.arguments)
         for name, definition in topology.policies.items():
-            # Policies do not merge, so the new one repeats the one that it displaces.
-            old = policy_for(node.topology.policies, name, node.queues[name].declared.type)
-            settings, rank = (old.definition | definition, old.priority + 1) if old else (definition, 0)
-            node.set_policy(f"retry.{name}", f"^{re.escape(name)}$", settings, rank, "queues")
+            _add_to_policy(node, name, definition)
     except AmqpError as error:
         raise DoesNotApply(f"RabbitMQ {node.rules.version} refuses its topology: {error.text}") from None
     connection.close()
+
+
+def _add_to_policy(node: Node, queue: str, definition: Table) -> None:
+    """Policies do not merge. One that serves this queue alone is extended; otherwise a new one repeats it."""
+    old = policy_for(node.topology.policies, queue, node.queues[queue].declared.type)
+    if old and sum(old.matches(name, each.declared.type) for name, each in node.queues.items()) == 1:
+        node.set_policy(old.name, old.pattern, old.definition | definition, old.priority, old.apply_to)
+    else:
+        settings, rank = (old.definition | definition, old.priority + 1) if old else (definition, 0)
+        node.set_policy(f"retry.{queue}", f"^{re.escape(queue)}$", settings, rank, "queues")
 
 
 def _plain(kind: str, arguments: Table) -> tuple[str, Table] | None:

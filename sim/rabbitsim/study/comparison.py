@@ -190,7 +190,10 @@ class Comparison:
         header, rows = self.cells()
         table = pd.DataFrame(rows, columns=header).to_string(index=False).splitlines()
         skipped = [f"{name} does not apply: {reason}." for name, reason in self.skipped.items()]
-        return "\n".join(map(printable, [self.title, *table, *skipped, self.conclusion]))
+        remarks = [
+            f"{name}: {' '.join(trial.remarks)}" for name, trial in self.trials.items() if trial.remarks
+        ]
+        return "\n".join(map(printable, [self.title, *table, *remarks, *skipped, self.conclusion]))
 
 
 def _text_writer(text: str) -> Callable[[Path], object]:
