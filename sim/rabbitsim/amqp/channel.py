@@ -19,11 +19,12 @@ from rabbitsim.core.errors import (
     NO_ROUTE,
     NOT_ALLOWED,
     NOT_IMPLEMENTED,
-    PRECONDITION_FAILED,
     UNEXPECTED_FRAME,
     AmqpError,
 )
 from rabbitsim.core.message import Message
+from rabbitsim.core.publishing import check_size
+from rabbitsim.core.versions import Rules
 
 _EXPECTED: Final = {
     methods.FRAME_METHOD: "expected method frame, got non method frame instead",
@@ -38,12 +39,12 @@ class Shared:
     def __init__(
         self,
         outbox: Outbox,
-        max_message_size: int,
+        rules: Rules,
         on_delivery: Callable[[], None],
         on_failure: Callable[[AmqpError], None],
     ) -> None:
         self.outbox = outbox
-        self.max_message_size = max_message_size
+        self.rules = rules
         self.on_delivery = on_delivery
         self.on_failure = on_failure
         self.cancel_notices = False
@@ -89,9 +90,7 @@ class WireChannel(Client):
         if family != methods.BASIC_CLASS or weight != 0:
             reason = f"expected content header for class 60, got one for class {family} and weight {weight}"
             raise AmqpError(UNEXPECTED_FRAME, reason)
-        if size > self._shared.max_message_size:
-            reason = f"message size {size} is larger than configured max size {self._shared.max_message_size}"
-            raise AmqpError(PRECONDITION_FAILED, reason)
+        check_size(size, self._shared.rules)
         self._properties = payload.rest()
         self._body_size = size
         self._expected = methods.FRAME_BODY
@@ -161,8 +160,8 @@ class WireChannel(Client):
         shared = self._shared
         self._held_bytes += size
         shared.unfinished_bytes += size
-        if shared.unfinished_bytes > 2 * shared.max_message_size:
-            reason = f"half-sent messages on this connection exceed {2 * shared.max_message_size} bytes"
+        if shared.unfinished_bytes > 2 * shared.rules.max_message_size:
+            reason = f"half-sent messages on this connection exceed {2 * shared.rules.max_message_size} bytes"
             raise AmqpError(NOT_ALLOWED, reason)
 
     def _forget_message(self) -> None:

@@ -45,7 +45,7 @@ class Session:
         self._state = _GREETING
         self._input = b""
         self._outbox = Outbox(node.rules.frame_min)
-        self._shared = Shared(self._outbox, node.rules.max_message_size, self._throttle, self.ask_to_close)
+        self._shared = Shared(self._outbox, node.rules, self._throttle, self.ask_to_close)
         self._user = ""
         self._connection: Connection | None = None
         self._channels: dict[int, WireChannel] = {}
@@ -175,6 +175,8 @@ class Session:
         except AmqpError as error:
             channel = self._channels.get(number)
             if error.closes_connection or channel is None:
+                if channel is not None and not channel.closing:
+                    channel.core.crash()  # it goes before its connection, which shows in delivery counts
                 self.ask_to_close(error)
             else:
                 channel.refuse(error, self._cause)
