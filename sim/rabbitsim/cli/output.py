@@ -6,14 +6,17 @@ Users' text is printed as it is, never as terminal markup or control codes.
 import argparse
 import json
 import math
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rabbitsim.analysis.display import printable
+from rabbitsim.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -42,6 +45,13 @@ def overrides(args: argparse.Namespace) -> dict[str, Any]:
     from rabbitsim.scenario.overrides import parse_settings
 
     return parse_settings(args.set)
+
+
+def check_out_folder(out: Path) -> None:
+    """Refuse an --out that cannot be written to, before work that is slow or impossible to repeat."""
+    folder = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"--out {out}: {folder} is not a folder that can be written to")
 
 
 def print_json(document: Any) -> None:

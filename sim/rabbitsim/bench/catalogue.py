@@ -1,0 +1,63 @@
+"""Every case, and the sizes at which each subject takes part in it."""
+
+from functools import partial
+from importlib.util import find_spec
+
+from rabbitsim.bench import clients, commands, cores, orders, studies, topologies
+from rabbitsim.bench.workload import OURS, Case
+
+OPTIONAL_PEERS = ("ciw", "salabim")
+
+
+def missing_peers() -> list[str]:
+    return [name for name in OPTIONAL_PEERS if find_spec(name) is None]
+
+
+def cases(size: int, quick: bool) -> list[Case]:
+    """`size` is a million in a full run. A quick run leaves out what is larger."""
+    hundredth, tenth = max(size // 100, 1), max(size // 10, 1)
+    both, huge = [tenth, size], [] if quick else [10 * size]
+    ours = {OURS: both}
+    slow_peers = {name: [hundredth] for name in OPTIONAL_PEERS if name not in missing_peers()}
+    sizes = {shape: {"heapq": [size], **ours} for shape in orders.SHAPES}
+    sizes["orders"] = {
+        "heapq": [hundredth, *both],
+        OURS: [hundredth, *both, *huge],
+        **dict.fromkeys([orders.REFERENCE, orders.CSV, orders.QUORUM, orders.LADDER, orders.CHANNEL], both),
+        "simpy": [hundredth, *both],
+        **slow_peers,
+    }
+    sizes["orders-fixed"][orders.TTL] = both
+    sizes["orders-brief"] = {name: [hundredth] for name in ("heapq", OURS, "simpy")} | slow_peers
+    return [
+        *_cores(size, huge),
+        *(Case("end-to-end", shape, partial(orders.Orders, shape), sizes[shape]) for shape in orders.SHAPES),
+        Case("other", "topic", topologies.Topic, {topologies.FEW_BINDINGS: both, OURS: both}),
+        Case("other", "short-lived-queues", topologies.ShortLivedQueues, {OURS: [hundredth, tenth]}),
+        Case("other", "fanout", topologies.Fanout, ours),
+        Case("other", "pika", clients.Pika, {OURS: [hundredth, tenth]}),
+        Case("other", "pika-test", clients.TimeoutTest, {OURS: [1]}),
+        Case("other", "serve", clients.Served, {OURS: [max(hundredth // 5, 1), max(tenth // 5, 1)]}),
+        Case("other", "analysis", studies.Analysis, ours),
+        Case("other", "compare", studies.Strategies, ours),
+        Case("other", "start-up", commands.StartUp, {name: [1] for name in commands.COMMANDS}),
+    ]
+
+
+def _cores(size: int, huge: list[int]) -> list[Case]:
+    depths = [10**power for power in range(3, 8) if 10**power < size] + [size]
+
+    def sizes(usual: bool) -> dict[str, list[int]]:
+        # At their greatest depth the peers take half a minute a case, so they go there only in the usual one.
+        if usual:
+            return {"heapq": depths + huge, OURS: depths + huge, "simpy": depths}
+        return {"heapq": depths, OURS: depths + huge, "simpy": depths[:-1]}
+
+    timers = [
+        Case("timer", f"timer-{shape}", partial(cores.Timers, shape), sizes(shape == "uniform"))
+        for shape in cores.DELAYS_US
+    ]
+    return timers + [
+        Case("priority", f"priority-{levels}", partial(cores.Priorities, levels), sizes(levels == 10))
+        for levels in cores.LEVELS
+    ]

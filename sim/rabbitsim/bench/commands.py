@@ -1,0 +1,61 @@
+"""What needs a process of its own: start-up, `serve` and peak memory."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rabbitsim.bench.workload import OURS, Stopwatch, Workload, WrongAnswer, require
+
+HELP, SMALL_RUN, IMPORTS = f"{OURS}-help", f"{OURS}-run", "import-simpy-yaml"
+COMMANDS = {
+    IMPORTS: ["-c", "import simpy, yaml"],
+    HELP: ["-m", "rabbitsim", "--help"],
+    SMALL_RUN: ["-m", "rabbitsim", "run", "head-of-line"],
+}
+# On Linux, ru_maxrss starts from the parent's peak. VmHWM does not.
+PEAK_BYTES = """
+import pathlib, sys, rabbitsim
+rabbitsim.run(sys.argv[1]).messages
+if sys.platform == "linux":
+    print(int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024)
+elif sys.platform == "darwin":
+    import resource
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+class StartUp(Workload):
+    def repeat(self, subject: str, watch: Stopwatch) -> None:
+        with watch.timing(1, other_process=True):
+            _python(*COMMANDS[subject])
+
+
+def peak_memory(scenario: Path) -> dict[str, float]:
+    """`peak_mb` of a process that only runs `scenario`, on the systems that tell it."""
+    printed = _python("-c", PEAK_BYTES, str(scenario))
+    return {"peak_mb": int(printed) / 1e6} if printed else {}
+
+
+@contextmanager
+def serving() -> Iterator[str]:
+    """The URL of a `rabbitsim serve` on a free loopback port."""
+    words = [sys.executable, "-P", "-m", "rabbitsim", "serve", "--port", "0", "--speed", "1"]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            for line in server.stderr or []:
+                if found := re.search(r"amqp://\S+", line):
+                    yield found[0]
+                    return
+            raise WrongAnswer("`rabbitsim serve` did not start")
+        finally:
+            server.kill()
+
+
+def _python(*words: str) -> str:
+    # -P keeps the current folder off the path, as the installed command does.
+    done = subprocess.run([sys.executable, "-P", *words], capture_output=True, text=True, check=False)
+    require(done.returncode == 0, f"it exited with {done.returncode}: {done.stderr.strip()[-300:]}")
+    return done.stdout
