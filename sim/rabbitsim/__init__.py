@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING, Any
 from rabbitsim.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from rabbitsim.analysis.plots.sweep import plot_sweep as plot_sweep
     from rabbitsim.analysis.result import Result as Result
     from rabbitsim.analysis.result import load as load
     from rabbitsim.analysis.result import run as run
     from rabbitsim.broker import Broker as Broker
     from rabbitsim.broker import Stalled as Stalled
+    from rabbitsim.definitions import check as check
+    from rabbitsim.findings import Finding as Finding
     from rabbitsim.scenario import Scenario as Scenario
     from rabbitsim.scenario import load_scenario as load_scenario
     from rabbitsim.strategies import Strategy as Strategy
     from rabbitsim.strategies import register_strategy as register_strategy
     from rabbitsim.study.compare import compare as compare
     from rabbitsim.study.comparison import Comparison as Comparison
+    from rabbitsim.study.sizing import size as size
+    from rabbitsim.study.sweeping import sweep as sweep
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
@@ -26,6 +31,11 @@ _HOMES = {
     "Stalled": "broker",
     "compare": "study.compare",
     "Comparison": "study.comparison",
+    "check": "definitions",
+    "Finding": "findings",
+    "plot_sweep": "analysis.plots.sweep",
+    "size": "study.sizing",
+    "sweep": "study.sweeping",
     "Strategy": "strategies",
     "register_strategy": "strategies",
     "Result": "analysis.result",

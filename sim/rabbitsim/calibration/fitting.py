@@ -16,7 +16,7 @@ from rabbitsim.calibration.loads import (
     predict,
 )
 from rabbitsim.profiles import Profile
-from rabbitsim.profiles.model import Measured
+from rabbitsim.profiles.model import Measured, is_time
 
 Vector = npt.NDArray[np.float64]
 MOST_MESSAGES = 30_000  # a larger load is simulated as fewer, heavier messages
@@ -42,7 +42,7 @@ def fit(
             {name: min(start[name] * math.exp(log), 1e6) for name, log in zip(names, logs, strict=True)}
         )
 
-    timed = np.array(["_us" in name for name in names])
+    timed = np.array([is_time(name) for name in names])
 
     def prior(logs: Vector) -> Vector:
         # A machine that is slower at everything alike is not held against the fit.
@@ -111,7 +111,7 @@ def _for_heavier_messages(profile: Profile, weight: float) -> Profile:
             return max(1, value / weight)
         if name.endswith("per_tie"):
             return value * weight**2
-        return value * weight if "_us" in name and name != "node.latency_us" else value
+        return value * weight if is_time(name) and name != "node.latency_us" else value
 
     return profile.changed(
         {name: min(scaled(name, value), 1e6) for name, value in profile.parameters().items()}

@@ -21,6 +21,7 @@ class Timer:
         self.due_us: i64 = NEVER
         self.order: i64 = 0
         self.slot: i64 = -1  # its place in the heap, or -1 when not armed
+        self.eventful = True  # False for a routine check, which does not prolong a run
 
     def fire(self) -> None:
         """Called at the due time, when the timer is no longer armed."""
@@ -34,7 +35,7 @@ class Timer:
 class Clock:
     def __init__(self) -> None:
         self.now_us: i64 = 0
-        self.fired_us: i64 = 0  # when the latest timer fired
+        self.fired_us: i64 = 0  # when the latest eventful timer fired
         self.scheduled: i64 = 0
         self._until_us: i64 = 0
         # Told just before time passes its `due_us`. It is not an event and keeps no run alive.
@@ -88,7 +89,8 @@ class Clock:
             if timer.due_us > self._until_us:
                 break
             self._move_to(timer.due_us)
-            self.fired_us = self.now_us
+            if timer.eventful:
+                self.fired_us = self.now_us
             timer.slot = -1
             self._vacant = True
             timer.fire()

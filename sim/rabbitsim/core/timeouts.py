@@ -26,6 +26,7 @@ DOZE_US: Final = 1_000_000  # with none for this long it sleeps, and counts its 
 class Watchdog(Timer):
     def __init__(self, node: Node) -> None:
         super().__init__()
+        self.eventful = False
         self.node = node
         self.default_us: i64 = 30 * 60_000_000
         self._busy: Channel | None = None  # the last one found with open deliveries

@@ -138,6 +138,11 @@ class Profile(Section):
         write_text(Path(path), yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=110))
 
 
+def is_time(parameter: str) -> bool:
+    """Whether a name from `Profile.parameters` is a cost in microseconds."""
+    return "us" in parameter.replace(".", "_").split("_")
+
+
 def load_profile(
     source: "str | os.PathLike[str] | Profile", error: Callable[[str], InputError] = InputError
 ) -> Profile:

@@ -1,0 +1,61 @@
+"""`pytest docs` runs the code blocks of the README and of each page, in order, in an empty folder.
+
+A block whose fence says `title=NAME` is written to that file instead. One that says `live` needs a real broker
+or the network, or never ends, and is left out.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+BLOCK = re.compile(r"^( *)```(\w+)([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+README = Path(__file__).parents[1] / "README.md"
+
+
+def pytest_collect_file(parent, file_path):
+    if file_path.name == "conftest.py":
+        return Page.from_parent(parent, path=README)
+    return Page.from_parent(parent, path=file_path) if file_path.suffix == ".md" else None
+
+
+class Page(pytest.File):
+    def collect(self):
+        script = program(self.path)
+        if script:
+            yield Blocks.from_parent(self, name=self.path.name, script=script)
+
+
+class Blocks(pytest.Item):
+    def __init__(self, script, **arguments):
+        super().__init__(**arguments)
+        self.script = script
+
+    def runtest(self):
+        with tempfile.TemporaryDirectory() as folder:
+            done = subprocess.run(
+                [sys.executable, "-c", self.script], cwd=folder, capture_output=True, text=True
+            )
+        if done.returncode:
+            pytest.fail(done.stdout[-3000:] + done.stderr[-3000:], pytrace=False)
+
+
+def program(page):
+    """One Python program for the page, so that its Python blocks share their variables."""
+    lines, text = [], page.read_text(encoding="utf-8")
+    for block in BLOCK.finditer(text):
+        indent, language, options, code = block.groups()
+        code = re.sub(f"(?m)^{indent}", "", code)
+        place = f"{page.name}, block at line {text.count(chr(10), 0, block.start()) + 1}"
+        if title := re.search(r"title=(\S+)", options):
+            lines.append(f"__import__('pathlib').Path({title[1]!r}).write_text({code!r}, encoding='utf-8')")
+        elif "live" in options.split():
+            continue
+        elif language == "python":
+            lines.append(f"exec(compile({code!r}, {place!r}, 'exec'))")
+        elif language == "sh":
+            lines.append(f"__import__('subprocess').run(['bash', '-ec', {code!r}], check=True)")
+    return "\n".join(lines)

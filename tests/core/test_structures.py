@@ -1,0 +1,97 @@
+"""The clock, the wheel and the stores against the plainest model of each."""
+
+import heapq
+import random
+
+import pytest
+
+from rabbitsim.core.clock import NEVER, Clock
+from rabbitsim.core.envelope import address
+from rabbitsim.core.message import Message
+from rabbitsim.core.store import PriorityStore
+from rabbitsim.core.wheel import Wheel
+from rabbitsim.workload.cue import Cue
+
+ENVELOPE = address("", "", {}, b"", True)
+DELAYS_US = {
+    "tiny": lambda rng: rng.randrange(4),
+    "fixed": lambda rng: 1_800_000_000,
+    "uniform": lambda rng: rng.randrange(1_800_000_000),
+    "every-scale": lambda rng: rng.randrange(1 << rng.randrange(1, 50)),
+    "ring-edges": lambda rng: (16 ** rng.randrange(1, 8)) + rng.randrange(-2, 3),
+}
+
+
+def message(number):
+    return Message(ENVELOPE, number, number, 0, 0)
+
+
+@pytest.mark.parametrize("shape", DELAYS_US)
+@pytest.mark.parametrize("lag_us", [0, 10**7])
+def test_the_wheel_releases_as_a_heap_does(shape, lag_us):
+    rng, wheel, heap = random.Random(shape), Wheel(), []
+    now_us = added = 0
+    for _ in range(12):
+        for _ in range(rng.choice([1, 30, 1500])):
+            now_us = max(now_us, min(now_us + rng.randrange(3), wheel.first_us))
+            due_us = now_us + DELAYS_US[shape](rng)
+            added += 1
+            wheel.add(message(added), now_us, due_us, added)
+            heapq.heappush(heap, (due_us, added))
+        assert sorted((due_us, each.number) for due_us, each in wheel.contents()) == sorted(heap)
+        for _ in range(rng.choice([1, len(heap) // 2, len(heap)])):
+            due_us, number = heapq.heappop(heap)
+            assert (wheel.first_us, wheel.first_order) == (due_us, number)
+            now_us = max(now_us, due_us + lag_us)
+            assert wheel.take().number == number
+        assert wheel.count == len(heap)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_timers_fire_by_time_and_then_in_the_order_of_arming(seed):
+    rng, clock, armed, fired = random.Random(seed), Clock(), {}, []
+
+    def stir():
+        for _ in range(rng.randrange(4)):
+            index = rng.randrange(len(timers))
+            if rng.random() < 0.2:
+                clock.disarm(timers[index])
+                armed.pop(index, None)
+            else:
+                due_us = clock.now_us + rng.randrange(20)
+                clock.arm(timers[index], due_us)
+                armed[index] = (due_us, clock.scheduled)
+
+    def fire(index):
+        assert index == min(armed, key=armed.get)
+        assert armed.pop(index)[0] == clock.now_us
+        fired.append(index)
+        stir()
+
+    timers = [Cue(lambda index=index: fire(index)) for index in range(40)]
+    for until_us in range(0, 3000, 7):
+        stir()
+        clock.run_until(until_us)
+        assert clock.next_due_us() == min(armed.values(), default=(NEVER,))[0] > until_us
+    assert len(fired) > 300
+
+
+@pytest.mark.parametrize("top_level", [0, 10, 255])
+def test_the_store_is_first_in_first_out_within_a_level(top_level):
+    rng, store, heap, taken = random.Random(top_level), PriorityStore(top_level), [], []
+    for order in range(6000):
+        roll = rng.random()
+        if roll < 0.5 or not heap:
+            new, level = message(order), rng.randint(0, top_level)
+            new.order = order
+            store.push(new, level)
+            heapq.heappush(heap, (-level, order))
+        elif roll < 0.6 and taken:
+            back, level = taken.pop(rng.randrange(len(taken)))
+            store.restore(back, level)
+            heapq.heappush(heap, (-level, back.order))
+        else:
+            level = store.top_level()
+            taken.append((store.pop(level), level))
+            assert (-level, taken[-1][0].order) == heapq.heappop(heap)
+    assert [each.order for each in store.drain()] == [order for _, order in sorted(heap)]
