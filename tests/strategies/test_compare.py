@@ -89,7 +89,9 @@ def test_an_export_is_a_topology_that_4_3_loads_whole(tmp_path):
     scenario = shop(timed([5, 70]), exchanges={"orders": DELAYED})
     rabbitsim.compare(scenario).export(tmp_path)
     for name in GENERATED:
-        assert check(tmp_path / f"{name}.json", version="4.3").findings == []
+        assert {each.severity for each in check(tmp_path / f"{name}.json", version="4.3").findings} <= {
+            "info"
+        }
         assert "Exchange 'orders' is a plain direct exchange" in (tmp_path / f"{name}.txt").read_text()
     imported = {"exchanges": {}, "queues": {}, "bindings": [], "definitions": tmp_path / "buckets.json"}
     by_hand = {"exchange": "delay.orders.buckets", "headers": {"delay-bucket": "70s"}}

@@ -101,4 +101,5 @@ def test_priority_still_counts_at_the_destination(strategy):
 
 def test_unroutable_messages_do_not_clog_the_default_ladder():
     publisher = {**timed([1] * 41, key=["typo"] * 40 + ["due"]), "routing_key": {"column": "key"}}
-    assert outcomes(run({**publisher, "delay_with": "ladder"}))[-1] == "acked"
+    consumer = {"fail": {"attempts": 1}, "retry": {"delays": ["1s"], "delay_with": "ladder"}}
+    assert outcomes(run({**publisher, "delay_with": "ladder"}, consumer))[-1] == "acked"

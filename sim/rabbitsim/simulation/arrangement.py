@@ -77,19 +77,21 @@ class Arranger:
                 raise scenario.error(keys, "a client cannot publish to an internal exchange")
 
     def plan(self, traffic: Traffic) -> Arrangement:
-        scenario = self.scenario
-        destinations = {each.exchange for each in scenario.publishers.values() if each.given("delay", "due")}
-        destinations |= {""} if retries_of(scenario) else set()
-        job = partial(
-            Job,
-            node=self.node,
-            mixed_priorities=bool((traffic.priority != traffic.priority[:1]).any()),
-            only_destination=len(destinations) < 2,
-        )
-        publishers = {name: self._publisher(name, stream, job) for name, stream in traffic.streams.items()}
-        retries = {
-            name: self._retry(name, retry, traffic, job) for name, retry in retries_of(scenario).items()
+        peers: list[Job] = []
+        mixed = bool((traffic.priority != traffic.priority[:1]).any())
+        make_job = partial(Job, node=self.node, mixed_priorities=mixed, peers=peers)
+        jobs = {name: self._job(name, stream, make_job) for name, stream in traffic.streams.items()}
+        retry_jobs = {
+            name: self._retry_job(name, retry, traffic, make_job)
+            for name, retry in retries_of(self.scenario).items()
         }
+        peers += [job for name, job in jobs.items() if traffic.streams[name].delay_ms is not None]
+        peers += [job for _, job in retry_jobs.values()]
+        publishers = {name: self._plan(name, traffic.streams[name], job) for name, job in jobs.items()}
+        retries = {}
+        for name, (first, job) in retry_jobs.items():
+            with self._applying(at := ("consumers", name, "retry", "delay_with")):
+                retries[name] = first, make_plan(self._strategies[at], job, constant(0))
         arrangement = Arrangement(publishers, retries, self._left_out, self._made_plain)
         plans = list(zip(self._choices, arrangement.plans, strict=True))
         for keys, plan in plans:
@@ -110,7 +112,7 @@ class Arranger:
                 return False
         return any(not isinstance(each, XDelay | Expiration) for each in self._strategies.values())
 
-    def _publisher(self, name: str, stream: Stream, make_job: partial[Job]) -> Plan:
+    def _job(self, name: str, stream: Stream, make_job: partial[Job]) -> Job:
         publisher, keys = self.scenario.publishers[name], ("publishers", name)
         strategy, routes = self._strategies[(*keys, "delay_with")], stream.routes
         if stream.delay_ms is not None and not isinstance(strategy, XDelay):
@@ -120,12 +122,16 @@ class Arranger:
             raise self.scenario.error((*keys, "size"), f"the broker takes at most {most} bytes")
         if stream.expiration_ms is not None and stream.expiration_ms.max(initial=0) > LONGEST_TTL_MS:
             raise self.scenario.error((*keys, "expiration"), "the broker refuses one of more than ten years")
-        job = make_job(
+        return make_job(
             exchange=publisher.exchange,
             routes=routes,
             delay_ms=constant(0) if stream.delay_ms is None else stream.delay_ms,
             retry=None,
         )
+
+    def _plan(self, name: str, stream: Stream, job: Job) -> Plan:
+        publisher, keys = self.scenario.publishers[name], ("publishers", name)
+        strategy = self._strategies[(*keys, "delay_with")]
         with self._applying((*keys, "delay_with")), blaming(self.scenario, *keys, "headers"):
             if publisher.declare and isinstance(strategy, Poller):
                 raise DoesNotApply("the publisher would write to a table, so it could not `declare` queues")
@@ -150,9 +156,9 @@ class Arranger:
         planned = 0 if plan.x_delay_ms is None else plan.x_delay_ms
         return replace(plan, x_delay_ms=np.where(has_own, written[plan.send], planned))
 
-    def _retry(
+    def _retry_job(
         self, name: str, retry: Retry, traffic: Traffic, make_job: partial[Job]
-    ) -> tuple[Column, Plan]:
+    ) -> tuple[Column, Job]:
         keys, failures = ("consumers", name, "retry"), traffic.work[name].failures
         delay_us = np.array(retry.delays_us)
         first = constant(0)
@@ -166,8 +172,7 @@ class Arranger:
             delay_us = np.rint(delay_us[np.arange(total) - np.repeat(first, counts)] * (1 + spread))
         routes: list[Route] = [(self.scenario.consumers[name].queue, {})]
         job = make_job(exchange="", routes=routes, delay_ms=whole_ms(delay_us.astype(np.int64)), retry=retry)
-        with self._applying((*keys, "delay_with")):
-            return first, make_plan(self._strategies[(*keys, "delay_with")], job, constant(0))
+        return first, job
 
     def _check_sends(self, plan: Plan, on_demand: dict[str, object]) -> None:
         for send in plan.sends:

@@ -155,19 +155,16 @@ class Cast:
 
     def _addresses(self, plan: Plan, persistent: bool, own: list[Redeclaration]) -> list[Address]:
         mode = 2 if persistent else 1
-        return [
-            Address(
-                address(
-                    send.exchange,
-                    send.routing_key,
-                    {"delivery_mode": mode, "headers": send.headers},
-                    b"",
-                    True,
-                ),
-                own if send.declare is None else [*own, self._redeclaration(send)],
+        # An envelope that is shared keeps its routes and successors, which is waste if only one message has it.
+        shared = (np.bincount(plan.send, minlength=len(plan.sends)) > 1) | (len(plan.send) == 1)
+        addresses = []
+        for send, is_shared in zip(plan.sends, shared.tolist(), strict=True):
+            properties = {"delivery_mode": mode, "headers": send.headers}
+            envelope = address(send.exchange, send.routing_key, properties, b"", is_shared)
+            addresses.append(
+                Address(envelope, own if send.declare is None else [*own, self._redeclaration(send)])
             )
-            for send in plan.sends
-        ]
+        return addresses
 
     def _redeclaration(self, send: Send) -> Redeclaration:
         name, arguments = send.routing_key, send.declare or {}

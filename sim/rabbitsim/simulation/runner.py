@@ -1,8 +1,10 @@
 """Runs a scenario to its end."""
 
 import calendar
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +43,18 @@ class Run:
         return self.arrangement.left_out
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A run with many queues or routes makes millions of objects that stay alive. Sweeping them doubles its time."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, 500_000), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
+
+
+@_rare_collections()
 def simulate(
     scenario: Scenario,
     traffic: Traffic | None = None,

@@ -1,6 +1,6 @@
 """What a strategy is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rabbitsim.core.envelope import address
@@ -11,7 +11,7 @@ from rabbitsim.scenario.clients import Retry
 from rabbitsim.scenario.sampling import Column
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """The messages of one publisher, or the retries of one consumer, and where they must end up."""
 
@@ -26,8 +26,8 @@ class Job:
     node: Node
     """The broker with the scenario's own topology, to be read and not changed."""
     mixed_priorities: bool
-    only_destination: bool
-    """Whether everything that the scenario delays goes to this exchange."""
+    peers: list["Job"] = field(repr=False)
+    """Every job of the scenario that has delays, including this one."""
 
     @property
     def name(self) -> str:

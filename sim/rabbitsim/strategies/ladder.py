@@ -44,9 +44,13 @@ class Ladder(Strategy):
     def fitted(self, job: Job) -> Self:
         refuse_extra_keys(job)
         refuse_longer(job, (2**LEVELS - 1) * 1000)
+        if self.queue_type is not None:
+            return self
+        if existing := job.node.queues.get(self._level(0)):
+            return self.model_copy(update={"queue_type": existing.declared.type})
         # In a quorum queue a higher priority overtakes, and an unroutable dead letter stays; both hold up the rest.
-        fitting = "classic" if job.mixed_priorities or not all(job.targets) else "quorum"
-        return self.model_copy(update={"queue_type": self.queue_type or fitting})
+        orderly = not job.mixed_priorities and all(all(peer.targets) for peer in job.peers)
+        return self.model_copy(update={"queue_type": "quorum" if orderly else "classic"})
 
     def declare(self, job: Job, topology: Topology) -> None:
         queue_type, delivery = self.queue_type or "quorum", self._level(-1)
@@ -105,7 +109,8 @@ class Ladder(Strategy):
 
 def _addressed(digits: str, job: Job, key: str) -> str:
     """On a ladder that serves several exchanges, one word says which."""
-    exchange = "" if job.only_destination else quote(job.exchange or "amq-default", "").replace(".", "%2E")
+    alone = all(peer.exchange == job.exchange for peer in job.peers)
+    exchange = "" if alone else quote(job.exchange or "amq-default", "").replace(".", "%2E")
     return ".".join(filter(None, [digits, exchange, key]))
 
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rabbitsim.analysis.result import Result
 from rabbitsim.core.exchange import DELAYED
 from rabbitsim.core.versions import VERSIONS, rules_for
@@ -21,7 +19,7 @@ from rabbitsim.scenario.traffic import sample
 from rabbitsim.simulation import Progress, Run, simulate
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.registry import make_strategy
-from rabbitsim.study.comparison import SHARES, Comparison, Trial
+from rabbitsim.study.comparison import Comparison, Trial
 from rabbitsim.study.variants import AS_WRITTEN, Variant, Variants
 
 Choice = str | Mapping[str, Any]
@@ -57,7 +55,7 @@ def compare(
     for index, line in enumerate(scenario.expect):
         if all(line not in trial.variant.scenario.expect for trial in trials.values()):
             raise scenario.error(("expect", index), "it names no figure under any of the strategies")
-    return Comparison(scenario, trials, skipped)
+    return Comparison(scenario, trials, skipped, choices)
 
 
 def _advance(progress: Progress, done: int, count: int, share: float) -> None:
@@ -93,7 +91,6 @@ def _try(name: str, variant: Variant, progress: Progress | None) -> Trial:
     result = Result.from_run(replace(run, scenario=variant.scenario))
     verdicts = {verdict["expect"]: verdict for verdict in result.summary["expectations"]}
     summary = result.summary | {"expectations": [verdicts.get(line) or _unmet(line) for line in wanted]}
-    lateness = np.sort(result.messages["lateness"].dropna().to_numpy())
     plans = run.arrangement.plans
     plugin = any(exchange.type == DELAYED for exchange in run.node.exchanges.values())
     return Trial(
@@ -105,7 +102,6 @@ def _try(name: str, variant: Variant, progress: Progress | None) -> Trial:
             if (rules.has_delay_plugin or not plugin) and all(plan.strategy.runs_on(rules) for plan in plans)
         ],
         needs=list(dict.fromkeys(plan.strategy.needs for plan in plans if plan.strategy.needs)),
-        lateness_s=lateness[np.rint(SHARES * (len(lateness) - 1)).astype(int)] if len(lateness) else lateness,
         variant=variant,
     )
 

@@ -5,10 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from rabbitsim.analysis.display import printable
@@ -18,13 +16,16 @@ from rabbitsim.core.versions import VERSIONS
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
+from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.simulation import simulate
 from rabbitsim.study.handover import handover_files
 from rabbitsim.study.variants import Variant
 from rabbitsim.units import format_duration
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 FORMAT = 1
-SHARES = np.linspace(0, 1, 1001)
 PERCENTILES = ["p50", "p90", "p99", "max"]
 
 
@@ -38,8 +39,6 @@ class Trial:
     """The broker versions that support it."""
     needs: list[str]
     """What it takes besides the broker."""
-    lateness_s: npt.NDArray[np.float64]
-    """The lateness at each of `SHARES` of the rows that started, early ones included. Empty if none did."""
     variant: Variant
 
     @property
@@ -85,6 +84,8 @@ class Comparison:
     trials: dict[str, Trial]
     skipped: dict[str, str]
     """Why each of the other strategies does not apply."""
+    choices: dict[str, DelayWith]
+    """Each strategy as it was asked for."""
 
     @property
     def strategies(self) -> dict[str, dict[str, Any]]:
@@ -135,10 +136,20 @@ class Comparison:
             texts |= handover_files(name, trial.variant)
         return _write(Path(folder), {name: _text_writer(text) for name, text in texts.items()})
 
+    def plot(self, figure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw each strategy's range of lateness, or else one `figure` of the summary, such as "peak_queues"."""
+        from rabbitsim.analysis.plots.comparison import draw
+
+        return draw(self.strategies, figure, ax)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `comparison.json` to `folder`."""
+        """Write `comparison.json` and `report.html` to `folder`."""
+        from rabbitsim.study.reports import comparison_page
+
         text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        _write(Path(folder), {"comparison.json": _text_writer(text)})
+        _write(
+            Path(folder), {"comparison.json": _text_writer(text), "report.html": comparison_page(self).write}
+        )
 
     @property
     def title(self) -> str:
