@@ -48,6 +48,28 @@ def verdict_text(verdict: Summary) -> str:
     return f"{verdict['expect']} (it is {figure:,{'' if isinstance(figure, int) else '.6g'}})"
 
 
+def busiest(groups: Mapping[str, Summary], count: str, most: int) -> dict[str, Summary]:
+    """Of a summary's queues or priorities, in their order. `count` is the key that settles ties."""
+    kept = sorted(groups, key=lambda name: (groups[name]["copies"], groups[name][count]), reverse=True)[:most]
+    return {name: group for name, group in groups.items() if name in kept}
+
+
+def group_cells(
+    kind: str, groups: Mapping[str, Summary], counts: list[str]
+) -> tuple[list[str], list[list[str]]]:
+    """The header, and a row for each queue or priority."""
+    rows = [
+        [
+            name,
+            *(f"{group[count]:,}" for count in counts),
+            f"{group['outcomes']['acked']:,}",
+            *(format_duration(group["lateness"][each]) for each in ("p50", "p99", "max")),
+        ]
+        for name, group in groups.items()
+    ]
+    return [kind, *(count.replace("_", " ") for count in counts), "acked", "lateness p50", "p99", "max"], rows
+
+
 def as_text(summary: Summary) -> str:
     lines = [title(summary), *(f"  {label:14}{text}" for label, text in _all_lines(summary))]
     lines += [

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from rabbitsim.analysis import display, storage, story
 from rabbitsim.analysis.diagnosis import diagnose
+from rabbitsim.analysis.flows import Flows, trace_flows
 from rabbitsim.analysis.frame import messages_frame
 from rabbitsim.analysis.record import Hop, Record, take_record
 from rabbitsim.analysis.rows import Rows
 from rabbitsim.analysis.summary import summarise
 from rabbitsim.analysis.timeline import Timeline
+from rabbitsim.analysis.wiring import Wiring
 from rabbitsim.broker import Broker
 from rabbitsim.errors import InputError, shown
 from rabbitsim.findings import Finding
@@ -23,6 +25,9 @@ from rabbitsim.profiles import load_profile
 from rabbitsim.scenario import Scenario, load_scenario
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.simulation import Progress, Run, simulate
+
+if TYPE_CHECKING:
+    from rabbitsim.analysis.plots.accessor import Plots
 
 
 def run(
@@ -41,6 +46,7 @@ def load(folder: str | os.PathLike[str]) -> "Result":
     saved = storage.read(Path(folder))
     result = Result(saved.messages, saved.timeline, saved.scenario, saved.origin, saved.hops)
     result.summary = saved.summary
+    result._flows = saved.flows
     result.findings = [Finding.from_dict(finding) for finding in saved.summary["findings"]]
     return result
 
@@ -49,6 +55,7 @@ class Result:
     """What happened in a run. It comes from `run`, `load` or `Result.from_broker`, and holds no broker."""
 
     _record: Record
+    _wiring: Wiring
 
     def __init__(
         self,
@@ -73,6 +80,7 @@ class Result:
         record = take_record(run.node, run.profile, run.end_us, run.traffic, run.findings)
         result = cls(frame, record.timeline, run.scenario, run.traffic.origin, [])
         result._record = record
+        result._wiring = Wiring.of_run(run)
         if (
             run.scenario.expect
         ):  # a line that names no figure is bad input now, and no rows are needed to tell
@@ -88,6 +96,7 @@ class Result:
             frame = messages_frame(node, None)
             record = take_record(node, load_profile(broker.profile), node.clock.now_us, None, broker.left_out)
             result = cls(frame, record.timeline, None, None, list(map(Hop._make, node.journal.hops)))
+            result._wiring = Wiring.of_clients(node, Rows(frame), result._hops)
         result._record = record
         return result
 
@@ -122,6 +131,17 @@ class Result:
         frame = self._timeline.broker_frame()
         return frame if "memory" in self.summary else frame[["time", "delayed", "peak_delayed"]]
 
+    @cached_property
+    def _flows(self) -> Flows:
+        return trace_flows(Rows(self._frame), self._timeline, self._wiring)
+
+    @property
+    def plot(self) -> "Plots":
+        """matplotlib plots, as in `result.plot.backlog()`."""
+        from rabbitsim.analysis.plots.accessor import Plots
+
+        return Plots(self)
+
     def explain(self, message: int | str | None = None, *, id: object = None) -> story.Story:
         """One message's story hop by hop, with what it waited behind. Give its number, or its id.
 
@@ -137,11 +157,13 @@ class Result:
         return story.tell(self._frame, number, self._hops)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the result to `folder`, for `rabbitsim.load`. If that fails, an earlier one there stays whole."""
+        """Write the result and its report to `folder`. If that fails, an earlier one there stays whole."""
+        from rabbitsim.analysis.report.of_run import run_page
+
         saved = storage.Saved(
-            self.summary, self._frame, self._timeline, self.scenario, self.origin, self._hops
+            self.summary, self._frame, self._timeline, self.scenario, self.origin, self._hops, self._flows
         )
-        storage.write(Path(folder), saved, {})
+        storage.write(Path(folder), saved, {"report.html": run_page(self).write})
 
     def __repr__(self) -> str:
         return display.as_text(self.summary)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from rabbitsim.analysis.flows import Flows
 from rabbitsim.analysis.record import Hop
 from rabbitsim.analysis.summary import FORMAT
 from rabbitsim.analysis.timeline import Timeline
@@ -33,6 +34,7 @@ class Saved(NamedTuple):
     scenario: Scenario | None
     origin: datetime | None
     hops: list[Hop]
+    flows: Flows
 
 
 def write(folder: Path, saved: Saved, extras: Mapping[str, Callable[[Path], object]]) -> None:
@@ -68,6 +70,7 @@ def read(folder: Path) -> Saved:
         scenario = _scenario(rest["scenario"])
         origin = rest["origin"] and datetime.fromisoformat(rest["origin"])
         hops = list(map(Hop._make, rest["hops"]))
+        flows = Flows.from_json(rest["flows"])
         path = folder / MESSAGES
         table = pq.read_table(path)
         _require_same(table.schema.metadata[MARK].decode(), summary)
@@ -89,7 +92,7 @@ def read(folder: Path) -> Saved:
         raise InputError(
             f"{path}: it is missing, damaged or not rabbitsim's; save the result again ({error})"
         ) from None
-    return Saved(summary, frame, timeline, scenario, origin, hops)
+    return Saved(summary, frame, timeline, scenario, origin, hops, flows)
 
 
 def _mark(summary: dict[str, Any]) -> str:
@@ -123,6 +126,7 @@ def _write_history(path: Path, saved: Saved) -> None:
         "scenario": _scenario_text(saved.scenario),
         "origin": saved.origin and saved.origin.isoformat(),
         "hops": saved.hops,
+        "flows": saved.flows,
     }
     with path.open("wb") as file:
         np.savez_compressed(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rabbitsim.analysis.display import headlines, title, verdict_text
+from rabbitsim.analysis.display import busiest, group_cells, headlines, title, verdict_text
 from rabbitsim.cli.output import (
     add_scenario_arguments,
     overrides,
@@ -15,10 +15,8 @@ from rabbitsim.cli.output import (
     print_text,
     progress,
 )
-from rabbitsim.units import format_duration
 
 _MOST_ROWS = 12
-_PERCENTILES = ("p50", "p99", "max")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,23 +66,8 @@ def _print_groups(kind: str, groups: Mapping[str, Any], counts: list[str], unlis
     """One row for each of the busiest queues or priorities."""
     if not groups:
         return
-    busiest = sorted(
-        groups, key=lambda name: (groups[name]["copies"], groups[name][counts[0]]), reverse=True
-    )[:_MOST_ROWS]
-    rows = [
-        [
-            name,
-            *(group[count] for count in counts),
-            group["outcomes"]["acked"],
-            *(format_duration(group["lateness"][p]) for p in _PERCENTILES),
-        ]
-        for name, group in groups.items()
-        if name in busiest
-    ]
+    header, rows = group_cells(kind, busiest(groups, counts[0], _MOST_ROWS), counts)
     print()
-    print_table(
-        [kind, *(count.replace("_", " ") for count in counts), "acked", "lateness p50", *_PERCENTILES[1:]],
-        rows,
-    )
+    print_table(header, rows)
     if left_out := len(groups) - len(rows) + unlisted:
         print_text(f"and {left_out:,} more", "dim")

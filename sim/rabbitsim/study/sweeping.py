@@ -106,6 +106,10 @@ def sweep_table(
 
 
 def _save(table: Table, folder: Path) -> None:
-    with replacing_all(folder / "sweep.json", folder / "sweep.csv") as (as_json, as_csv):
+    from rabbitsim.study.reports import sweep_page
+
+    paths = (folder / name for name in ("sweep.json", "sweep.csv", "report.html"))
+    with replacing_all(*paths) as (as_json, as_csv, as_html):
+        sweep_page(table).write(as_html)
         as_json.write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
         table.write_csv(as_csv)

@@ -1,0 +1,1 @@
+"""Plots of results, comparisons and sweeps. Importing any module here loads matplotlib."""

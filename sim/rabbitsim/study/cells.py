@@ -1,0 +1,57 @@
+"""`Table.to_dict()` as people read it, at the prompt and in the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rabbitsim.analysis.figure_text import figure_text
+
+Tree = Mapping[str, Any]
+_USUAL = ("lateness.p50", "lateness.p99", "outcomes.acked")
+
+
+def title(document: Tree) -> str:
+    replications = document["replications"]
+    method = f"means of {replications:,} runs, with {100 * document['confidence']:g}% confidence intervals"
+    if replications == 1:
+        method = "one run a point; --replications gives confidence intervals"
+    return f"{document['name']}: {method}"
+
+
+def figures(document: Tree) -> list[str]:
+    """The chosen ones, filled up with the usual ones."""
+    return list(dict.fromkeys([*document["chosen"], *_USUAL]))[: max(len(_USUAL), len(document["chosen"]))]
+
+
+def table(document: Tree) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows."""
+    paths = figures(document)
+    rows = [
+        [
+            *(f"{value:,}" if type(value) is int else str(value) for value in point["settings"].values()),
+            *(_cell(path, point["figures"][path]) for path in paths),
+            _verdict(point),
+            ", ".join(point["findings"]),
+        ]
+        for point in document["points"]
+    ]
+    return [*document["vary"], *paths, "expect", "findings"], rows
+
+
+def place(point: Tree) -> str:
+    return ", ".join(f"{path}={value}" for path, value in point["settings"].items()) or "the only point"
+
+
+def _cell(path: str, interval: Tree) -> str:
+    mean, high = interval["mean"], interval["high"]
+    spread = "" if mean is None or high in (None, mean) else f" ± {figure_text(path, high - mean)}"
+    return figure_text(path, mean) + spread
+
+
+def _verdict(point: Tree) -> str:
+    runs = point["replications"]
+    if point["error"]:
+        return "error"
+    if point["passed"]:
+        return "met" if point["expectations"] else ""
+    worst = min(point["expectations"], key=lambda verdict: verdict["met"])
+    return f"not {worst['expect']}" + (f" in {runs - worst['met']} of {runs}" if runs > 1 else "")

@@ -1,0 +1,151 @@
+"""The reports of a comparison and of a sweep."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rabbitsim.analysis.display import verdict_text
+from rabbitsim.analysis.plots.comparison import ROW_IN
+from rabbitsim.analysis.plots.style import rows_height_in
+from rabbitsim.analysis.plots.sweep import plot_sweep
+from rabbitsim.analysis.report import page
+from rabbitsim.analysis.report.page import Page, Remarks, Tone, run_facts
+from rabbitsim.analysis.report.pictures import Picture, picture
+from rabbitsim.analysis.wording import counted
+from rabbitsim.study import cells
+from rabbitsim.study.table import Table
+
+if TYPE_CHECKING:
+    from rabbitsim.study.comparison import Comparison
+
+MOST_PICTURES = 6
+_COSTS = {
+    "writes_per_message": "How often the broker stored each message.",
+    "peak_queues": "The most queues that existed at once.",
+    "memory.peak_mb": "The node's highest memory use, in MB.",
+}
+
+
+def comparison_page(comparison: "Comparison") -> Page:
+    scenario, trials = comparison.scenario, comparison.trials
+    summaries = list(comparison.strategies.values())
+    remarks = []
+    for name, trial in trials.items():
+        summary = trial.summary
+        failures = [f"Fails {verdict_text(each)}." for each in summary["expectations"] if not each["passed"]]
+        lines = [*failures, *trial.remarks, *summary["profile"]["out_of_range"]]
+        if lines or summary["findings"]:
+            remarks.append(Remarks(name, summary["findings"], lines))
+    remarks += [
+        Remarks(name, (), [f"Does not apply: {reason}."]) for name, reason in comparison.skipped.items()
+    ]
+    captions = {None: "How long after their due time messages were started."} | {
+        path: caption for path, caption in _COSTS.items() if path.split(".")[0] in summaries[0]
+    }
+    height_in = rows_height_in(len(trials), ROW_IN)
+    passed = [trial.passed for trial in trials.values()] if scenario.expect else []
+    return Page(
+        title=comparison.title,
+        description=scenario.description,
+        tone="neutral" if not scenario.expect else "good" if comparison.passed else "bad",
+        verdict=comparison.conclusion,
+        headlines=[("expected", line) for line in scenario.expect],
+        overview=page.Table("Strategies", *comparison.cells(), passed),
+        remarks=remarks,
+        pictures=[
+            picture(partial(comparison.plot, path), text, height_in) for path, text in captions.items()
+        ],
+        facts=run_facts(summaries),
+        command=_command("compare", "--strategies", ",".join(_choices(comparison))),
+        scenario=scenario,
+    )
+
+
+def _choices(comparison: "Comparison") -> Iterator[str]:
+    for choice in comparison.choices.values():
+        yield json.dumps({choice.name: choice.parameters}, default=str) if choice.parameters else choice.name
+
+
+def sweep_page(table: Table) -> Page:
+    document, scenario = table.to_dict(), table.scenario
+    points = document["points"]
+    tone, verdict = _sweep_verdict(points, bool(scenario.expect))
+    passed = [point["passed"] for point in points] if scenario.expect else []
+    errors = [f"{cells.place(point)}: {point['error']}" for point in points if point["error"]]
+    return Page(
+        title=cells.title(document),
+        description=scenario.description,
+        tone=tone,
+        verdict=verdict,
+        headlines=[("expected", line) for line in scenario.expect],
+        overview=page.Table("Points", *cells.table(document), passed),
+        caveats=document["out_of_range"][:3],
+        remarks=[
+            *([Remarks("Could not run", (), errors[: page.MOST_ROWS])] if errors else []),
+            *_findings(table),
+        ],
+        pictures=list(_sweep_pictures(table, cells.figures(document)[:MOST_PICTURES])),
+        facts=run_facts(table.summaries),
+        command=_command("sweep", *_sweep_options(table)),
+        scenario=scenario,
+    )
+
+
+def _sweep_verdict(points: list[dict[str, Any]], expects: bool) -> tuple[Tone, str]:
+    passing = [point for point in points if point["passed"]]
+    broken = sum(bool(point["error"]) for point in points)
+    but = f"; {broken:,} could not run" if broken else ""
+    if not expects:
+        return (
+            "warning" if broken else "neutral",
+            f"{counted(len(points), 'point')}, with no expectations set{but}",
+        )
+    if not passing:
+        return "bad", f"No point meets the expectations{but}"
+    first = f", first at {cells.place(passing[0])}" if len(passing) < len(points) else ""
+    share = f"{len(passing):,} of {counted(len(points), 'point')}"
+    return "warning" if broken else "good", f"The expectations are met at {share}{first}{but}"
+
+
+def _findings(table: Table) -> Iterator[Remarks]:
+    """Each kind once, as it was at the first point that had it."""
+    found: dict[str, list[tuple[Mapping[str, Any], Mapping[str, Any]]]] = {}
+    for point, outcomes in zip(table.points, table.outcomes, strict=True):
+        findings = [finding for each in outcomes if each.summary for finding in each.summary["findings"]]
+        for code, finding in {finding["code"]: finding for finding in reversed(findings)}.items():
+            found.setdefault(code, []).append((point, finding))
+    for (point, finding), *others in found.values():
+        also = f", and at {counted(len(others), 'other point')}" if others else ""
+        yield Remarks(f"At {cells.place(point)}{also}", [finding])
+
+
+def _sweep_pictures(table: Table, paths: list[str]) -> Iterator[Picture]:
+    frame, runs = table.frame(), len(table.outcomes[0])
+    caption = f"Means of {runs:,} runs, with {100 * table.confidence:g}% confidence intervals."
+    for path in paths:
+        verdicts = (verdict for summary in table.summaries for verdict in summary["expectations"])
+        bounds = {verdict["bound"] for verdict in verdicts if verdict["path"] == path}
+        draw = partial(plot_sweep, frame, path, bound=bounds.pop() if len(bounds) == 1 else None)
+        yield picture(draw, caption if runs > 1 else "One run a point.")
+
+
+def _sweep_options(table: Table) -> Iterator[str]:
+    for path in table.settings[0]:
+        values = dict.fromkeys(_spelled(settings[path]) for settings in table.settings)
+        yield from ("--vary", f"{path}={','.join(values)}")
+    yield from ("--replications", str(len(table.outcomes[0])), "--confidence", str(table.confidence))
+    for path in table.asked:
+        yield from ("--figure", path)
+
+
+def _spelled(label: object) -> str:
+    """The label of a mapping or a list is already as `--vary` takes it."""
+    as_is = isinstance(label, str) and re.fullmatch(r"[\[{].*|[0-9.]*[a-z][\w./-]*", label)
+    return str(label) if as_is else json.dumps(label, ensure_ascii=False)
+
+
+def _command(name: str, *options: str) -> str:
+    return shlex.join(["rabbitsim", name, "scenario.yaml", *options])
