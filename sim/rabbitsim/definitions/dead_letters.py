@@ -136,9 +136,9 @@ def _shared_retry(routes: Routes, wait: Queue) -> Iterator[Finding]:
         reached = routes.queues(hop)
         if len(reached) < 2:
             continue
-        # A queue that only logs or parks dead letters is no subscriber, so a few are enough to look at.
+        # It holds retries if its name says so, or if one of the first queues that it feeds rejects into it.
         feeds = any(
-            wait in routes.queues((exchange, queue.settings.dead_letter_key or hop[1]))
+            routes.leads_to((exchange, queue.settings.dead_letter_key or hop[1]), wait)
             for queue in reached[:_LONGEST_PATH]
             if queue is not wait and (exchange := queue.settings.dead_letter_exchange) is not None
         )

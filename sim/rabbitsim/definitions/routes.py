@@ -26,6 +26,7 @@ class Routes:
         self.node = node
         self._reach: dict[str, Reach] = {}
         self._queues: dict[Hop, list[Queue]] = {}
+        self._members: dict[int, set[Queue]] = {}  # by the identity of each of those lists
 
     def reach(self, start: str) -> Reach:
         if start not in self._reach:
@@ -61,6 +62,12 @@ class Routes:
             self._queues[hop] = list(route.queues)
         return self._queues[hop]
 
+    def leads_to(self, hop: Hop, queue: Queue) -> bool:
+        reached = self.queues(hop)
+        if reached and id(reached) not in self._members:
+            self._members[id(reached)] = set(reached)
+        return bool(reached) and queue in self._members[id(reached)]
+
     def arriving_keys(self, queue: Queue) -> tuple[list[str], bool]:
         """Routing keys that its bindings let into `queue`, and whether there can be no others."""
         keys: dict[str, None] = {}
@@ -85,6 +92,6 @@ class Routes:
             key = binding.key
             if source.routes_as == "topic":
                 key = ".".join("any" if word in ("*", "#") else word for word in key.split("."))
-            if not source.internal and queue in self.queues((source.name, key)):
+            if not source.internal and self.leads_to((source.name, key), queue):
                 return source.name, key
         return "", queue.name
