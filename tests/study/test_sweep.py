@@ -16,6 +16,7 @@ from scipy import stats
 import rabbitsim
 from rabbitsim import InputError
 from rabbitsim.cli.main import main
+from rabbitsim.simulation import runner
 from rabbitsim.study.axes import parse_axis
 from rabbitsim.study.sweeping import sweep
 
@@ -63,6 +64,16 @@ def test_all_cores_give_what_one_gives(desk):
     }
     vary = {COUNT: [1, 2, -1], "broker.profile": ["ideal", "reference"]}
     assert_frame_equal(*(sweep(desk, vary, replications=2, workers=n) for n in (1, None)), check_exact=True)
+
+
+def test_the_speed_of_the_machine_changes_nothing(desk, monkeypatch):
+    # Long enough for the acknowledgement timeout to be checked soon after the last message.
+    desk["publishers"]["app"]["delay"] = {"uniform": ["1min", "30min"]}
+    frames = []
+    for step_s in (1e-5, 1e3):
+        monkeypatch.setattr(runner, "STEP_S", step_s)
+        frames.append(sweep(desk, {"publishers.app.delay_with": ["ladder"]}, replications=3, workers=1))
+    assert_frame_equal(*frames, check_exact=True)
 
 
 def test_a_failed_point_leaves_the_others(desk):

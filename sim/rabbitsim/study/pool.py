@@ -1,6 +1,6 @@
 """Perform trials on this machine's cores."""
 
-import signal
+import os
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -9,6 +9,7 @@ from contextlib import suppress
 # loky's workers do not import the user's script, so it needs no `__main__` guard, and can be a notebook.
 import loky
 
+from rabbitsim.study.lifeline import follow
 from rabbitsim.study.trial import Outcome, Trial, perform
 
 Performed = Generator[tuple[Trial, Outcome | None], None, None]
@@ -24,7 +25,8 @@ class Pool:
         self._started = 0
 
     def perform(self, trials: Sequence[Trial]) -> Performed:
-        if self._alone:
+        # Starting a worker takes about a second, which a single run gains nothing from.
+        if self._alone or (len(trials) == 1 and not self._started):
             for trial in trials:
                 yield trial, perform(trial.point, trial.replication)
             return
@@ -38,8 +40,8 @@ class Pool:
         executor = loky.get_reusable_executor(
             self._started,
             timeout=_IDLE_S,
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
+            initializer=follow,
+            initargs=(os.getpid(),),
         )
         given: dict[Future[Outcome], Trial] = {}
         try:
