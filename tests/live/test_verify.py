@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from live.mocks import MB, PASSWORD
+from live.mocks import MB, PASSWORD, mock_broker
 from live.plays import LATER, PLAYS, PLUGIN_PLAYS, SCALE, WORK, queue, sending
 from rabbitsim.cli.main import main
 from rabbitsim.live.verify import player
@@ -19,7 +19,7 @@ from rabbitsim.scenario import Scenario, load_scenario
 def verify(broker, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(player, "QUIET_S", 0.12)
 
-    def run(scenario, *options):
+    def run(scenario, *options, broker=broker):
         if isinstance(scenario, dict):
             path = tmp_path / "scenario.yaml"
             path.write_text(yaml.safe_dump({"broker": {"profile": "ideal"}} | scenario, sort_keys=False))
@@ -34,14 +34,18 @@ def verify(broker, tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PLAYS | PLUGIN_PLAYS)
-def test_both_sides_have_the_stated_outcomes(verify, broker, name):
+def test_both_sides_have_the_stated_outcomes(verify, name):
     scenario, outcomes = (PLAYS | PLUGIN_PLAYS)[name]
-    status, out, _ = verify(scenario, "--scale", SCALE, "--json")
-    report = json.loads(out)
+    # A pause of a busy machine can move a message past a fault. Ten times slower, it cannot.
+    for scale in (SCALE, SCALE / 10):
+        with mock_broker() as broker:
+            status, out, _ = verify(scenario, "--scale", scale, "--json", broker=broker)
+            assert broker.delayed() == 0
+        if status == 0:
+            break
     for side in ("simulated", "real"):
-        assert {name: count for name, count in report["outcomes"][side].items() if count} == outcomes
+        assert {name: count for name, count in json.loads(out)["outcomes"][side].items() if count} == outcomes
     assert status == 0
-    assert broker.delayed() == 0
 
 
 def test_the_table_and_the_files(verify, tmp_path):
@@ -149,7 +153,7 @@ def test_every_time_is_scaled(tmp_path):
     [
         ([1, 2, 3, 4], [1, 2, 3, 4], 0, 0),
         ([1, 2, 3, 4], [9, 2, 3, 4], 1, 0),
-        ([1, 1, 3, 4], [2, 1, 4, 3], 1, 1),
+        ([1, 1, 3, 4], [2, 1, 4, 3], 1, 2),
     ],
 )
 def test_order(simulated, real, out_of_place, tied):

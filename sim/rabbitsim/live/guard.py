@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from rabbitsim.errors import InputError
 from rabbitsim.live.node import RealNode
 
 LONGEST_PAUSE_S = 0.5
@@ -35,7 +34,7 @@ class Guard(threading.Thread):
             try:
                 pause_s, reason = self._look()
                 failures = 0
-            except InputError as error:
+            except Exception as error:  # whatever it is, the load must not go on unwatched
                 failures += 1
                 reason = f"its memory cannot be watched: {error}" if failures > FAILURES_ALLOWED else None
             if reason and not self._dismissed.is_set():

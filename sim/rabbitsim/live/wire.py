@@ -117,9 +117,14 @@ class Connection:
             if self.endpoint.secure:
                 link = ssl.create_default_context().wrap_socket(link, server_hostname=host)
         except OSError as error:
-            reason = error.strerror or error
+            untrusted = isinstance(error, ssl.SSLCertVerificationError)
+            remedy = (
+                "Name its authority's certificate in SSL_CERT_FILE"
+                if untrusted
+                else "Check the host and port"
+            )
             raise InputError(
-                f"cannot connect to {self.endpoint}: {reason}. Check the host and port."
+                f"cannot connect to {self.endpoint}: {error.strerror or error}. {remedy}."
             ) from None
         link.setblocking(False)
         return link

@@ -63,7 +63,7 @@ def _order(simulated: pd.DataFrame, real: pd.DataFrame) -> dict[str, Any]:
         "identical": misplaced == 0 and len(pairs) == len(simulated) == len(real),
         "compared": len(pairs),
         "out_of_place": misplaced,
-        "tied": sum(len(starts) - len(np.unique(starts)) for starts in groups),
+        "tied": int(pairs.duplicated(["consumer", "started_simulated"], keep=False).sum()),
         "first": {
             "simulated": simulated["message"].head(FIRST_STARTS).tolist(),
             "real": real["message"].head(FIRST_STARTS).tolist(),

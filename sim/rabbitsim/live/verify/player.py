@@ -35,7 +35,8 @@ class Forecast:
     last_event_s: float
     endings: int
     """Of copies, that a client can see."""
-    leaves_pending: bool
+    cut_short: bool
+    """Whether `until` ends it with copies pending."""
 
 
 class Player:
@@ -93,7 +94,7 @@ class Player:
             if agenda.now_s >= look_s:
                 look_s = agenda.now_s + 2 * TURN_S
                 progress(min(agenda.now_s / (self._forecast.last_event_s + QUIET_S), 1))
-                if self._is_over(until_us is not None):
+                if self._is_over():
                     break
         if complaint := effort.complaint():
             self.notes.append(f"The real times may be too long: {complaint}. Try a smaller scale.")
@@ -110,17 +111,18 @@ class Player:
             self._news, self._news_s = news, self._agenda.now_s
         return self._agenda.now_s - self._news_s
 
-    def _is_over(self, has_end: bool) -> bool:
+    def _is_over(self) -> bool:
         forecast, now_s = self._forecast, self._agenda.now_s
         quiet_s = min(self._quiet_s(), now_s - forecast.last_event_s)
-        if now_s > 10 * forecast.last_event_s + 60 and not has_end:
+        if forecast.cut_short:
+            return False
+        if now_s > 10 * forecast.last_event_s + 60:
             self.notes.append("The real run was cut off after ten times as long as the simulated one.")
             return True
-        if not self._sender.is_done:
-            return False
-        if len(self.record.rows) >= forecast.endings and not (has_end and forecast.leaves_pending):
-            return quiet_s > QUIET_S
-        return not has_end and quiet_s > max(PATIENCE_S, forecast.last_event_s / 4)
+        complete = len(self.record.rows) >= forecast.endings
+        return self._sender.is_done and quiet_s > (
+            QUIET_S if complete else max(PATIENCE_S, forecast.last_event_s / 4)
+        )
 
     def _sweep(self) -> None:
         """Count what is pending by taking it all, from the queues and, as it comes due, from the plugin."""

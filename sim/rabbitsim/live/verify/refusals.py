@@ -77,9 +77,8 @@ def refuse_excess(script: Script, run: Run, node: RealNode, forecast: Forecast, 
                 f"the simulation needs {growth / 1e6:,.0f} MB, and the node can spare {room / 1e6:,.0f} MB while "
                 "staying well short of its memory watermark. Use fewer messages."
             )
-    until_us = script.scenario.until_us
-    waits_for_end = until_us is not None and forecast.leaves_pending
-    length_s = max((until_us or 0) / 1e6 if waits_for_end else forecast.last_event_s, _plugin_empty_s(run))
+    end_s = (script.scenario.until_us or 0) / 1e6 if forecast.cut_short else forecast.last_event_s
+    length_s = max(end_s, _plugin_empty_s(run))
     if length_s > LONGEST_S:
         raise InputError(
             f"the real run would take {format_duration(length_s)}, and the limit is {format_duration(LONGEST_S)}. "

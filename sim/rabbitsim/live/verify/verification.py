@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rabbitsim.analysis.frame import messages_frame
+from rabbitsim.analysis.wording import counted
 from rabbitsim.core.versions import VERSIONS
 from rabbitsim.errors import shown
 from rabbitsim.files.atomic import replacing_all
@@ -54,12 +55,13 @@ def verify(scenario: Scenario, node: RealNode, factor: float, say: Say, progress
     simulated, witness = messages_frame(run.node, run.traffic), Witness.of(script)
     seen = witness.would_see(simulated)
     pending = simulated["outcome"] == "pending"
-    forecast = Forecast(_last_event_s(simulated), int((seen & ~pending).sum()), bool(pending.any()))
+    cut_short = scenario.until_us is not None and bool(pending.any())
+    forecast = Forecast(_last_event_s(simulated), int((seen & ~pending).sum()), cut_short)
     length_s = refuse_excess(script, run, node, forecast, factor)
     contents = (
-        f"the {len(script.scenario.exchanges):,} exchanges and {run.node.history.queues_declared:,} queues of "
-        f"{shown(scenario.name)}, a queue that counts dropped messages, and {len(script.traffic):,} messages "
-        f"over about {format_duration(length_s)}"
+        f"{counted(len(script.scenario.exchanges), 'exchange')} and "
+        f"{counted(run.node.history.queues_declared, 'queue')} for {shown(scenario.name)}, one more of each to "
+        f"count dropped messages, and {counted(len(script.traffic))} over about {format_duration(length_s)}"
     )
     with Sandbox(node, say).opened(contents) as box:
         player = Player(script, witness, box, forecast)
