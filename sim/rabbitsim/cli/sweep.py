@@ -1,7 +1,6 @@
 """`rabbitsim sweep`: run a grid of settings."""
 
 import argparse
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,6 @@ from rabbitsim.cli.output import (
     progress,
 )
 from rabbitsim.errors import InputError, shown
-from rabbitsim.units import format_duration
-
-_USUAL = ("lateness.p50", "lateness.p99", "outcomes.acked")
-_TIMES = re.compile(r"(.*\.)?(lateness\.\w+|wait\.\w+\.\w+)|duration|last_accepted|blocked\.\w+")
 
 
 def add_study_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,47 +81,12 @@ def execute(args: argparse.Namespace) -> int:
 
 def print_points(document: Mapping[str, Any]) -> None:
     """`Table.to_dict()` as a table, followed by the errors."""
-    points, replications = document["points"], document["replications"]
-    method = f"means of {replications:,} runs, with {100 * document['confidence']:g}% confidence intervals"
-    if replications == 1:
-        method = "one run a point; --replications gives confidence intervals"
-    print_text(f"{document['name']}: {method}", "bold")
-    figures = list(dict.fromkeys([*document["chosen"], *_USUAL]))[: max(len(_USUAL), len(document["chosen"]))]
-    rows = [
-        [
-            *point["settings"].values(),
-            *(_cell(path, point["figures"][path]) for path in figures),
-            _verdict(point),
-            ", ".join(point["findings"]),
-        ]
-        for point in points
-    ]
-    print_table([*document["vary"], *figures, "expect", "findings"], rows)
-    for point in points:
+    from rabbitsim.study import cells
+
+    print_text(cells.title(document), "bold")
+    print_table(*cells.table(document))
+    for point in document["points"]:
         if point["error"]:
-            where = ", ".join(f"{path}={value}" for path, value in point["settings"].items())
-            print_text(f"\n{where}: {point['error']}", "red")
+            print_text(f"\n{cells.place(point)}: {point['error']}", "red")
     for note in document["out_of_range"][:3]:
         print_text(f"\nNote: {note}", "dim")
-
-
-def _cell(path: str, interval: Mapping[str, float | None]) -> str:
-    def spelled(value: float) -> str:
-        if _TIMES.fullmatch(path):
-            return format_duration(value)
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-    mean, high = interval["mean"], interval["high"]
-    if mean is None:
-        return "-"
-    return spelled(mean) if high is None or high == mean else f"{spelled(mean)} ± {spelled(high - mean)}"
-
-
-def _verdict(point: Mapping[str, Any]) -> str:
-    runs = point["replications"]
-    if point["error"]:
-        return "error"
-    if point["passed"]:
-        return "met" if point["expectations"] else ""
-    worst = min(point["expectations"], key=lambda verdict: verdict["met"])
-    return f"not {worst['expect']}" + (f" in {runs - worst['met']} of {runs}" if runs > 1 else "")
