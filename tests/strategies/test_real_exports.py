@@ -13,7 +13,7 @@ import pika
 import pytest
 
 import rabbitsim
-from conformance.nodes import installation_of, running
+from conformance.nodes import installation_of, running, wait_for
 from rabbitsim.simulation import simulate
 from strategies.destinations import DESTINATIONS, QUEUES, scenario_for
 from strategies.shop import DELAYED, shop, timed
@@ -44,10 +44,9 @@ def node():
 def api(node, method, path, body=None):
     login = "Basic " + base64.b64encode(b"guest:guest").decode()
     headers = {"Authorization": login, "Content-Type": "application/json"}
-    with urllib.request.urlopen(
-        urllib.request.Request(f"{node.management}/api/{path}", body, headers, method=method)
-    ):
-        pass
+    request = urllib.request.Request(f"{node.management}/api/{path}", body, headers, method=method)
+    with urllib.request.urlopen(request) as response:
+        return json.loads(response.read() or "null")
 
 
 def play(url, plan, queues, wait_s):
@@ -118,5 +117,11 @@ def test_rabbitmqctl_imports_what_replaces_the_plugin(node, name, tmp_path):
     comparison.export(tmp_path)
     command = [Path(node.installation, "bin/rabbitmqctl"), "import_definitions", tmp_path / f"{name}.json"]
     subprocess.run(command, env=node.environment(), check=True)
+    wanted = len(json.loads(command[-1].read_text())["bindings"])
+
+    def imported():
+        return sum(each["vhost"] == name and each["source"] != "" for each in api(node, "GET", "bindings"))
+
+    wait_for(lambda: imported() == wanted, "the import")
     api(node, "PUT", f"permissions/{name}/guest", b'{"configure": ".*", "write": ".*", "read": ".*"}')
     assert_as_simulated(node.url + name, comparison, name, ["work"])

@@ -6,6 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from rabbitsim.core.clock import NEVER
 from rabbitsim.core.ledger import PENDING
 from rabbitsim.core.message import UNSET, Message
 from rabbitsim.core.node import Node
@@ -43,7 +44,8 @@ class Poller(Sender):
         self._left = 0
         if self._table.count > 0:
             earliest_us = max(max(self._table.first_us, self.clock.now_us), self._polled_us + 1)
-            self.clock.arm(self, earliest_us + -earliest_us % self.every_us)
+            # It comes last in its instant, so that it sees all the rows that are written then.
+            self.clock.arm_in_order(self, earliest_us + -earliest_us % self.every_us, NEVER - 1)
 
     def fire(self) -> None:
         channel = self.channel
