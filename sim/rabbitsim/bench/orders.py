@@ -66,8 +66,11 @@ class Orders(Workload):
             with watch.timing(self.size):
                 messages = run(path).messages
             require_acked(messages, self.size)
-            if subject not in INEXACT:
-                self.check_starts(messages)
+            started_us = np.rint(messages["started"].to_numpy() * 1e6) + self.work.published_us[0]
+            if subject == TTL:  # a queue's timer is set later than the plugin's, so it loses some ties
+                self.check_wait(started_us)
+            elif subject not in INEXACT:
+                self.check_starts(started_us)
 
     def probe(self, subject: str) -> Figures:
         if subject != OURS or self.shape != "orders":
@@ -82,11 +85,10 @@ class Orders(Workload):
         started_us: Column = peer("baselines").heapq_loop(replace(self.work, **columns))
         return started_us
 
-    def check_starts(self, messages: pd.DataFrame) -> None:
+    def check_starts(self, started_us: Column) -> None:
         expected_us, published_us = self.expected_us, self.work.published_us
         count = len(expected_us)
-        started_us = np.rint(messages["started"].to_numpy()[:count] * 1e6) + published_us[0]
-        differs = started_us != expected_us
+        differs = started_us[:count] != expected_us
         if count < self.size:
             differs &= expected_us < published_us[count]  # before an order that was left out could matter
         require(not differs.any(), f"{differs.sum()} orders start at another time than in the heapq loop")

@@ -4,10 +4,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rabbitsim.analysis.plots.style import BLUE, GREEN, GREY, ORANGE
 from rabbitsim.bench.tables import CORES, TITLES
 from rabbitsim.bench.workload import OURS
 
-COLOURS = {OURS: "tab:orange", "heapq": "tab:blue", "simpy": "tab:green"}
+COLOURS = {OURS: ORANGE, "heapq": BLUE, "simpy": GREEN}
 
 
 def draw(suite: str, frame: pd.DataFrame) -> Figure:
@@ -61,7 +62,7 @@ def _bars(frame: pd.DataFrame) -> Figure:
         for case, size, subject, phase in frame[["case", "size", "subject", "phase"]].itertuples(index=False)
     ]
     each, least, most = (frame[name] / frame["operations"] * 1e6 for name in ("seconds", "least_s", "most_s"))
-    colours = [COLOURS.get(OURS if name.startswith(OURS) else name, "tab:gray") for name in frame["subject"]]
+    colours = [COLOURS.get(OURS if name.startswith(OURS) else name, GREY) for name in frame["subject"]]
     # Dots, because on a log scale the length of a bar means nothing.
     axes.hlines(labels, least, most, color=colours)
     axes.scatter(each, labels, color=colours, zorder=2)

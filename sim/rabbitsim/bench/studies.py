@@ -1,10 +1,12 @@
 """What follows a run, and the comparison of every strategy, on the bundled `order-reminders`."""
 
+from rabbitsim.analysis.report.of_run import run_page
 from rabbitsim.analysis.result import run
 from rabbitsim.bench.workload import Figures, Stopwatch, Workload, require
 from rabbitsim.study.compare import compare
 
 SCENARIO = "order-reminders"
+REPORT = "report.html"
 COUNT = "publishers.shop.count"
 
 
@@ -18,12 +20,12 @@ class Analysis(Workload):
         with watch.timing(self.size, "summary"):
             summary = result.summary
         with watch.timing(self.size, "report"):
-            result.save(self.folder)
+            run_page(result).write(self.folder / REPORT)
         require(summary["published"] == self.size, f"the summary counts {summary['published']} messages")
         require(len(summary["findings"]) == len(findings), "the summary leaves out findings")
 
     def probe(self, subject: str) -> Figures:
-        return {}
+        return {"report": {"file_mb": (self.folder / REPORT).stat().st_size / 1e6}}
 
 
 class Strategies(Workload):
