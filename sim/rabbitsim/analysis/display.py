@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
+from rabbitsim.analysis.figure_text import is_time
 from rabbitsim.analysis.wording import counted
 from rabbitsim.units import format_duration
 
@@ -45,7 +46,8 @@ def verdict_text(verdict: Summary) -> str:
     figure = verdict["figure"]
     if figure is None:
         return f"{verdict['expect']} (no figure)"
-    return f"{verdict['expect']} (it is {figure:,{'' if isinstance(figure, int) else '.6g'}})"
+    unit = " s" if is_time(verdict["path"]) else ""
+    return f"{verdict['expect']} (it is {figure:,{'' if isinstance(figure, int) else '.6g'}}{unit})"
 
 
 def busiest(groups: Mapping[str, Summary], count: str, most: int) -> dict[str, Summary]:

@@ -96,7 +96,9 @@ class _Graph:
         for kind, name, sends, counts in self.wiring.senders:
             for index, send in enumerate(sends):
                 self.link(
-                    (kind, name), self.destination(send.exchange, send.routing_key), counts and counts[index]
+                    (kind, name),
+                    self.destination(send.exchange, send.routing_key),
+                    counts[index] if counts else None,
                 )
                 if send.declare is not None:
                     self.wiring.bindings.add((send.exchange, send.routing_key, True))
@@ -120,9 +122,9 @@ class _Graph:
                 )
         entries = {target for _, target in self.links}
         reached = _reach(entries, onward)
-        onward[DEFAULT_EXCHANGE] = [
-            ("queue", name) for name in self.arrived if ("queue", name) not in reached
-        ]
+        if DEFAULT_EXCHANGE in entries:
+            bound = {target for source in reached for target in onward.get(source, ())}
+            onward[DEFAULT_EXCHANGE] = [queue for queue in self.unexplained() if queue not in bound]
         backward: dict[Key, list[Key]] = {}
         for source in reached & onward.keys():
             for target in onward[source]:
@@ -134,6 +136,14 @@ class _Graph:
         for source, target in list(self.links):
             if target[0] == "exchange" and target not in useful and self.links[source, target] is None:
                 del self.links[source, target]
+
+    def unexplained(self) -> list[Key]:
+        """The queues that got more than the counts of their links account for."""
+        missing = {("queue", name): count for name, count in self.arrived.items()}
+        for (_, target), count in self.links.items():
+            if target in missing:
+                missing[target] -= count or 0
+        return [queue for queue, count in missing.items() if count > 0]
 
     def add_consumers(self) -> None:
         rows, names = self.rows, self.timeline.names
@@ -233,7 +243,8 @@ def _groups(weights: Mapping[str, int], most: int) -> list[tuple[str, list[str]]
     groups = [(members[0] if len(members) == 1 else name, members) for name, members in families.items()]
     groups.sort(key=lambda group: -sum(weights[member] for member in group[1]))
     if len(groups) > most:
-        groups[most - 1 :] = [("others", [member for _, members in groups[most - 1 :] for member in members])]
+        others = [member for _, members in groups[most - 1 :] for member in members]
+        groups[most - 1 :] = [(f"{len(others):,} others", others)]
     return groups
 
 

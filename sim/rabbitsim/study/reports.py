@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -87,7 +87,7 @@ def sweep_page(table: Table) -> Page:
             *([Remarks("Could not run", (), errors[: page.MOST_ROWS])] if errors else []),
             *_findings(table),
         ],
-        pictures=list(_sweep_pictures(table, cells.figures(document)[:MOST_PICTURES])),
+        pictures=list(_sweep_pictures(table, cells.figures(document))),
         facts=run_facts(table.summaries),
         command=_command("sweep", *_sweep_options(table)),
         scenario=scenario,
@@ -112,7 +112,7 @@ def _sweep_verdict(points: list[dict[str, Any]], expects: bool) -> tuple[Tone, s
 
 def _findings(table: Table) -> Iterator[Remarks]:
     """Each kind once, as it was at the first point that had it."""
-    found: dict[str, list[tuple[Mapping[str, Any], Mapping[str, Any]]]] = {}
+    found: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
     for point, outcomes in zip(table.points, table.outcomes, strict=True):
         findings = [finding for each in outcomes if each.summary for finding in each.summary["findings"]]
         for code, finding in {finding["code"]: finding for finding in reversed(findings)}.items():
@@ -125,7 +125,8 @@ def _findings(table: Table) -> Iterator[Remarks]:
 def _sweep_pictures(table: Table, paths: list[str]) -> Iterator[Picture]:
     frame, runs = table.frame(), len(table.outcomes[0])
     caption = f"Means of {runs:,} runs, with {100 * table.confidence:g}% confidence intervals."
-    for path in paths:
+    varying = [path for path in paths if frame[path].nunique() > 1]
+    for path in (varying or paths)[:MOST_PICTURES]:
         verdicts = (verdict for summary in table.summaries for verdict in summary["expectations"])
         bounds = {verdict["bound"] for verdict in verdicts if verdict["path"] == path}
         draw = partial(plot_sweep, frame, path, bound=bounds.pop() if len(bounds) == 1 else None)

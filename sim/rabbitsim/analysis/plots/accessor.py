@@ -60,13 +60,20 @@ class Plots:
         self, start: Duration | None = None, end: Duration | None = None, *, ax: Axes | None = None
     ) -> Axes:
         """The mean and the worst lateness, by when messages were due. `start` and `end` count from time zero."""
-        return binned.lateness(self._rows, self._bins(start, end), self._clock, ax)
+        summary = self._result.summary
+        last_due_s = summary["duration"] - min(
+            summary["lateness"]["min"] or 0, 0
+        )  # early ones are due after the end
+        return binned.lateness(
+            self._rows, binned.Bins.over(self._rows, last_due_s, start, end), self._clock, ax
+        )
 
     def throughput(
         self, start: Duration | None = None, end: Duration | None = None, *, ax: Axes | None = None
     ) -> Axes:
         """The rates at which messages were published, fell due, were acked and were dropped."""
-        return binned.throughput(self._rows, self._bins(start, end), self._clock, ax)
+        bins = binned.Bins.over(self._rows, self._result.summary["duration"], start, end)
+        return binned.throughput(self._rows, bins, self._clock, ax)
 
     def backlog(self, *, ax: Axes | None = None) -> Axes:
         """Messages that were delayed, ready in each of the deepest queues, and unacked."""
@@ -95,9 +102,6 @@ class Plots:
         return comparison.draw(compared.strategies, figure, ax)
 
     sweep = staticmethod(plot_sweep)
-
-    def _bins(self, start: Duration | None, end: Duration | None) -> binned.Bins:
-        return binned.Bins.over(self._rows, self._result.summary["duration"], start, end)
 
     @property
     def _clock(self) -> WallClock | None:

@@ -21,6 +21,7 @@ from rabbitsim.errors import InputError
 from rabbitsim.units import UNIT_US, Duration, duration_us, format_duration
 
 FEWEST_BINS, MOST_BINS = 60, 240
+FEWEST_FOR_RATES = 10  # in the fullest bin
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Bins:
     @classmethod
     def over(cls, rows: Rows, duration_s: float, start: Duration | None, end: Duration | None) -> "Bins":
         start_us = 0 if start is None else duration_us(start)
-        end_us = max(round(duration_s * 1e6), 1000) if end is None else duration_us(end)
+        end_us = round((duration_s or 1) * 1e6) if end is None else duration_us(end)
         if end_us <= start_us:
             ends = (format_duration(each / 1e6) for each in (start_us, end_us))
             raise InputError("the plot would start at {} and end at {}; give an earlier start".format(*ends))
@@ -84,16 +85,17 @@ def throughput(rows: Rows, bins: Bins, clock: WallClock | None, ax: Axes | None)
     if most == 0:
         return blank(ax, "Throughput", "No message was published or finished in this time.")
     unit = next((unit for unit in ("s", "min", "h") if most * UNIT_US[unit] >= 3 * bins.step_us), "d")
-    scale = UNIT_US[unit] / bins.step_us
+    few = most < FEWEST_FOR_RATES
+    scale = 1 if few else UNIT_US[unit] / bins.step_us
     legend = {
         label: ax.stairs(counts * scale, bins.edges, **{"baseline": None, "linewidth": 1.3, **style})
         for label, counts, style in series
         if counts.any()
     }
     _time_axis(ax, bins, clock, "time")
-    count_axis(ax.yaxis, whole=False)
+    count_axis(ax.yaxis, whole=few)
     limit(ax.yaxis, [most * scale])
-    ax.set_ylabel(f"messages/{unit}")
+    ax.set_ylabel("messages in each step" if few else f"messages/{unit}")
     return finish(ax, "Throughput", legend)
 
 

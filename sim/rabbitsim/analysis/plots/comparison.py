@@ -11,10 +11,11 @@ from rabbitsim.analysis.figure_text import figure_text, is_time
 from rabbitsim.analysis.plots.scales import count_axis, duration_axis, limit
 from rabbitsim.analysis.plots.style import (
     BLUE,
+    GREEN,
     GREY,
     INK,
-    PALE,
     RED,
+    SKY,
     SMALL,
     canvas,
     finish,
@@ -51,12 +52,19 @@ def _ranges(ax: Axes, summaries: list[Summary]) -> dict[str, Any]:
     )
     line = np.arange(len(summaries))
     legend: dict[str, Any] = {
-        "min to max": ax.hlines(line, least, np.fmax(most, least), color=PALE, linewidth=7),
-        "p50": ax.plot(median, line, "o", color=BLUE, markerfacecolor="white", markersize=8)[0],
-        "p99": ax.plot(tail, line, "o", color=BLUE, markersize=5)[0],
+        "p50": ax.plot(median, line, "o", color=INK, markerfacecolor="white", markersize=8, zorder=3)[0],
+        "p99": ax.plot(tail, line, "o", color=INK, markersize=4.5, zorder=3)[0],
     }
+    passed = np.array([all(verdict["passed"] for verdict in each["expectations"]) for each in summaries])
+    kinds = [("range", passed, SKY)]
+    if summaries[0]["expectations"]:
+        kinds = [("meets expectations", passed, GREEN), ("fails", ~passed, RED)]
+    for label, chosen, color in kinds:
+        if chosen.any():
+            ends = least[chosen], np.fmax(most, least)[chosen]
+            legend[label] = ax.hlines(line[chosen], *ends, color=color, linewidth=6, capstyle="round")
     if (least < 0).any():
-        [legend["earliest"]] = ax.plot(np.where(least < 0, least, np.nan), line, "<", color=RED, markersize=6)
+        [legend["earliest"]] = ax.plot(np.where(least < 0, least, np.nan), line, "<", color=INK, markersize=6)
         ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     bounds = _bounds(summaries)
     for text, bound in list(bounds.items())[:1]:

@@ -1,5 +1,7 @@
 """How late messages started, by percentile."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -11,6 +13,7 @@ from rabbitsim.errors import InputError, shown
 GROUPINGS = ("priority", "queue", "publisher", "consumer")
 MOST_GROUPS = 5
 _POINTS = 300
+_MOST_DOTTED = 30
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999, "p99.99": 0.9999}
 _MOST_NINES = 4.6
 
@@ -25,19 +28,26 @@ def draw(rows: Rows, by: str | None, warmup_s: float, ax: Axes | None) -> Axes:
     kept, early = timed & (lateness >= 0), timed & (lateness < 0)
     curves = _groups(rows, by, kept)
     title = f"Lateness by {by}" if len(curves) > 1 else "Lateness"
-    styles = [{"color": color} for color in SERIES[: len(curves)]]
+    styles: list[dict[str, Any]] = [{"color": color} for color in SERIES[: len(curves)]]
     if early.any():
         curves.append(("early", -lateness[early]))
         styles.append({"color": GREY, "linestyle": "--"})
     if not curves:
         return blank(ax, title, "No message started" + (" after the warm-up." if warmup_s else "."))
-    nines = float(np.clip(np.log10(3 * max(len(values) for _, values in curves)), 1.5, _MOST_NINES))
+    all_nines = max(1.5, float(np.log10(3 * max(len(values) for _, values in curves))))
+    nines = min(all_nines, _MOST_NINES)
     places = np.linspace(0, nines, _POINTS)
-    shares = np.append(1 - 10 ** -places[:-1], 1)
+    # What lies past the last named percentile is squeezed into the rest of the axis.
+    squeezed = np.interp(places, [0, 4, nines], [0, 4, all_nines]) if nines < all_nines else places
+    shares = np.append(1 - 10 ** -squeezed[:-1], 1)
     legend, drawn, telling = {}, [], []
     for (name, values), style in zip(curves, styles, strict=True):
         values.sort()
-        heights = _quantiles(values, shares) * (-1 if "linestyle" in style else 1)
+        sign = -1 if "linestyle" in style else 1
+        heights = sign * _quantiles(values, shares)
+        if len(values) <= _MOST_DOTTED:  # the line between so few is only interpolation
+            own_places = -np.log10(np.linspace(1, 0, len(values))[:-1])
+            ax.plot(own_places, sign * values[:-1], "o", color=style["color"], markersize=4)
         [line] = ax.plot(places, heights, linewidth=1.8, marker="o", markevery=[-1], markersize=4, **style)
         legend[f"{name} ({len(values):,})"] = line
         drawn.append(heights)

@@ -63,7 +63,8 @@ def backlog(queues: pd.DataFrame, broker: pd.DataFrame, clock: WallClock | None,
         np.maximum(depth[others].sum(axis=0), peak[others].max(axis=0, initial=0)),
         color=GREY,
     )
-    if 2 * unacked.sum(axis=0).max() >= peak[backed_up].max(initial=0):  # otherwise it is only noise
+    noise = max(peak[backed_up].max(initial=0) / 2, broker["peak_delayed"].max() / 100)
+    if unacked.sum(axis=0).max() >= noise:
         add("unacked", unacked.sum(axis=0), color=INK, linewidth=0.8, alpha=0.7)
     if not legend:
         return blank(ax, "Backlog", "No message had to wait.")
@@ -94,7 +95,7 @@ def memory(
     near = watermark_mb < 3 * used_mb.max()
     label = f"watermark ({_size(watermark_mb)}{'' if near else ', off the scale'})"
     legend[label] = ax.axhline(watermark_mb, color=RED, linestyle="--", linewidth=1)
-    blocked = np.diff(broker["blocked"].to_numpy(), prepend=0) > 0
+    blocked = np.diff(broker["blocked"].to_numpy(), prepend=0) > 0.01 * edges[1]
     if blocked.any():
         legend["publishers held back"] = ax.stairs(
             0.04 * blocked, edges, fill=True, color=ORANGE, transform=ax.get_xaxis_transform()

@@ -78,10 +78,11 @@ def draw(frame: pd.DataFrame, title: str, end_s: float, clock: WallClock | None,
         "prefetched": (delivered, started, GREEN),
         "being handled": (started, finished, BLUE),
     }
+    left, right = _window(published, released, np.maximum(finished, due))
     legend: dict[str, Any] = {
         label: ax.barh(line, end - begin, 0.7, begin, color=color)
         for label, (begin, end, color) in stages.items()
-        if (end > begin).any()
+        if (end - np.maximum(begin, left) > (right - left) / 1000).any()
     }
     [legend["due"]] = ax.plot(due, line, "|", color=INK, markersize=9, markeredgewidth=1.4)
     dropped = ~rows.ended("acked") & ~rows.ended("pending")
@@ -89,7 +90,7 @@ def draw(frame: pd.DataFrame, title: str, end_s: float, clock: WallClock | None,
         label = " or ".join(frame["outcome"][dropped].unique())
         [legend[label]] = ax.plot(finished[dropped], line[dropped], "x", color=RED, markeredgewidth=1.6)
     ax.set_yticks(line, _labels(frame), fontsize=8)
-    ax.set(ylim=(len(frame) - 0.4, -0.6), xlim=_window(published, released, np.maximum(finished, due)))
+    ax.set(ylim=(len(frame) - 0.4, -0.6), xlim=(left, right))
     ax.grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     time_axis(ax.xaxis, clock)
@@ -108,7 +109,7 @@ def _window(published: Array, released: Array, last: Array) -> tuple[float, floa
 def _labels(frame: pd.DataFrame) -> list[str]:
     """The id or number, then whatever differs between the rows."""
     labels = [
-        f"#{number}" if pd.isna(id) else short(id, 14)
+        f"#{number}" if pd.isna(id) else short(id, 18)
         for number, id in zip(frame["message"], frame["id"], strict=True)
     ]
     if frame["message"].duplicated().any():

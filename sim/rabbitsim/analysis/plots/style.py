@@ -6,6 +6,7 @@ Everything is set on the artists, so that the user's matplotlib settings are nev
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
+from unicodedata import east_asian_width
 
 from matplotlib import font_manager
 from matplotlib.axes import Axes
@@ -57,16 +58,22 @@ def canvas(ax: Axes | None, height_in: float = HEIGHT_IN) -> Axes:
 def short(name: object, most: int = 28) -> str:
     """Long names tend to differ at their ends, so the middle goes."""
     text = printable(str(name))
-    if any(character >= "\u2e80" for character in text):  # CJK letters are twice as wide
-        most = most * 3 // 5
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+    if _width(text) <= most:
+        return text
+    kept = max(3, most * len(text) // _width(text))
+    return f"{text[: kept // 2]}…{text[-((kept - 1) // 2) :]}"
+
+
+def _width(text: str) -> int:
+    """In letters, of which a CJK one counts as two."""
+    return sum(1 + (east_asian_width(letter) in "WF") for letter in text)
 
 
 def finish(ax: Axes, title: str, legend: Mapping[str, Any] | None = None) -> Axes:
     """The last step of a plot. `legend` has an artist for each label, and goes between the title and the data."""
     rows = 0
     if legend:
-        columns = _legend_columns(ax, [len(label) for label in legend])
+        columns = _legend_columns(ax, list(map(_width, legend)))
         rows = -(-len(legend) // columns)
         box = ax.legend(
             list(legend.values()),
@@ -108,7 +115,9 @@ def size_pt(ax: Axes) -> tuple[float, float]:
 
 def _legend_columns(ax: Axes, lengths: list[int]) -> int:
     names = ax.get_yticklabels() if isinstance(ax.yaxis.get_major_locator(), FixedLocator) else []
-    room_pt = 1.1 * size_pt(ax)[0] - 0.55 * SMALL * max((len(name.get_text()) for name in names), default=0)
+    room_pt = 1.1 * size_pt(ax)[0] - 0.55 * SMALL * max(
+        (_width(name.get_text()) for name in names), default=0
+    )
     for columns in range(len(lengths), 1, -1):
         rows, longer = divmod(len(lengths), columns)
         edges = [column * rows + min(column, longer) for column in range(columns + 1)]

@@ -64,8 +64,8 @@ def plot_sweep(
         )
         if np.isfinite(high[rows]).any():
             bars = ax.vlines(places[rows], low[rows], high[rows], color=color, alpha=0.3, linewidth=size + 1)
-            legend |= {"confidence interval": bars} if len(lines) == 1 else {}
-    if len(lines) == 1 and "confidence interval" not in legend:
+            legend |= {"interval": bars} if len(lines) == 1 else {}
+    if len(lines) == 1 and "interval" not in legend:
         legend.clear()
     if failed.any():
         [legend["fails an expectation"]] = ax.plot([], [], "o", color=GREY, markerfacecolor="white")
@@ -99,10 +99,10 @@ def _place(ax: Axes, values: "pd.Series[Any]") -> Any:
     places, names = pd.factorize(values.map(str))
     stride = -(-len(names) // MOST_TICKS)
     labels = [short(name, 24) for name in names[::stride]]
-    crowded = len(labels) * max(map(len, labels)) > 56
-    ax.set_xticks(
-        range(0, len(names), stride), labels, **({"rotation": 30, "ha": "right"} if crowded else {})
+    slant: dict[str, Any] = (
+        {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > 56 else {}
     )
+    ax.set_xticks(range(0, len(names), stride), labels, **slant)
     ax.set_xlim(-0.5, len(names) - 0.5)
     return places
 

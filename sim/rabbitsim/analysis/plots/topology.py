@@ -112,7 +112,7 @@ def _box(ax: Axes, place: Place, spot: _Spot, width_pt: float, size: float) -> N
     else:
         count = f"{place.messages:,}"
         details = [f"{what}, {count} {_VERBS[place.kind]}", f"{what}, {count}", count]
-    letters = max(5, int(spot.width * width_pt / (0.6 * size)))
+    letters = max(5, int(spot.width * width_pt / (0.65 * size)))
     detail = next((each for each in details if len(each) <= 1.15 * letters), details[-1])
     for text, shift, style in (
         (short(place.name or "(default)", letters), -0.4, {"fontsize": size, "color": INK}),

@@ -45,11 +45,12 @@ def _verdict(summary: Summary) -> tuple[Tone, str]:
     failed = sum(not each["passed"] for each in summary["expectations"])
     found = counted(len(summary["findings"]), "finding") if summary["findings"] else "no findings"
     if failed:
-        return "bad", f"Not met: {failed} of {counted(expected, 'expectation')}, with {found}"
-    harmed = any(each["severity"] != "info" for each in summary["findings"])
+        return "bad", f"{failed} of {counted(expected, 'expectation')} not met, with {found}"
+    severities = {each["severity"] for each in summary["findings"]} - {"info"}
     if expected:
-        return "warning" if harmed else "good", f"Every expectation is met, with {found}"
-    return "warning" if harmed else "neutral", f"{found.capitalize()}; no expectations were set"
+        return "warning" if severities else "good", f"Every expectation is met, with {found}"
+    tone: Tone = "bad" if "error" in severities else "warning" if severities else "neutral"
+    return tone, f"{found.capitalize()}; no expectations were set"
 
 
 def _pictures(result: Plottable) -> Iterator[Picture]:

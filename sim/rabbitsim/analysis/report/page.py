@@ -13,6 +13,7 @@ import yaml
 
 from rabbitsim.analysis.display import Summary, printable
 from rabbitsim.analysis.report.pictures import Picture
+from rabbitsim.analysis.wording import counted
 from rabbitsim.scenario import Scenario
 
 MOST_ROWS = 300
@@ -97,8 +98,8 @@ def _visible(value: object) -> object:
 
 
 def _scenario_text(scenario: Scenario) -> str:
-    data = {"name": scenario.name, "seed": scenario.seed} | scenario.to_dict()
+    data: dict[str, Any] = {"name": scenario.name, "seed": scenario.seed} | scenario.to_dict()
     for publisher in data.get("publishers", {}).values():
         if isinstance(trace := publisher.get("trace"), pd.DataFrame):
-            publisher["trace"] = f"a DataFrame of {len(trace):,} rows, which is not included"
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
+            publisher["trace"] = f"a DataFrame of {counted(len(trace), 'row')}, which is not included"
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=1000)
