@@ -143,3 +143,21 @@ def test_real_reminders(shared):
     assert (shared_ttl["early"], shared_ttl["late"]) == (0, 7892)
     assert (shared_ttl["lateness"]["p50"], shared_ttl["lateness"]["max"]) == (2_592_000, 8_812_800)
     assert (ladder["early"], ladder["late"], ladder["writes"]) == (0, 0, 87_965 + 8000)
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        ({"delay_with": "lader"}, "Did you mean 'ladder'"),
+        ({"headers": {"CC": "x"}}, "headers.*array of routing keys"),
+    ],
+)
+def test_the_scenarios_own_mistakes_are_not_passed_over(keys, text):
+    with pytest.raises(rabbitsim.InputError, match=text):
+        rabbitsim.compare(shop(timed([1]) | keys))
+
+
+def test_a_queue_that_the_broker_refuses_on_demand_is_a_reason():
+    laravel = {"queue-per-delay": {"style": "laravel"}}
+    comparison = rabbitsim.compare(shop(timed([1]) | {"routing_key": "amq.x"}), [laravel, "poller"])
+    assert "reserved prefix" in comparison.skipped["queue-per-delay"]

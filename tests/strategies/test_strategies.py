@@ -165,3 +165,8 @@ def test_a_users_own_strategy(monkeypatch):
     Twice.name = "../ladder"
     with pytest.raises(rabbitsim.InputError, match="needs a `name`"):
         rabbitsim.register_strategy(Twice)
+
+
+def test_declaring_the_topology_takes_none_of_the_runs_time():
+    result = through("ladder", [0], broker={"profile": "reference"})
+    assert result.summary["lateness"]["max"] < 0.01

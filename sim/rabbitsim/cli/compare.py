@@ -1,6 +1,8 @@
 """`rabbitsim compare`: run the same messages through every delay strategy."""
 
 import argparse
+import shutil
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,16 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from rabbitsim.files.yaml import parse_yaml
     from rabbitsim.scenario import load_scenario
 
     # A mistake in the file is reported before the wait for pandas.
     scenario = load_scenario(args.scenario, overrides(args))
-    strategies = None if args.strategies is None else parse_yaml(f"[{args.strategies}]", "--strategies").data
     from rabbitsim.study.compare import compare
 
     with progress(scenario.name) as advance:
-        comparison = compare(scenario, strategies, progress=advance)
+        comparison = compare(scenario, args.strategies, progress=advance)
     written = []
     if args.export:
         comparison.export(args.export)
@@ -61,7 +61,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _print_comparison(comparison: "Comparison", written: list[str]) -> None:
     print_text(comparison.title + "\n", "bold")
-    print_table(*comparison.cells())
+    _print_in_parts(*comparison.cells())
     for name, trial in comparison.trials.items():
         verdicts = trial.summary["expectations"]
         lines = trial.remarks + [f"Fails {verdict_text(each)}." for each in verdicts if not each["passed"]]
@@ -71,6 +71,20 @@ def _print_comparison(comparison: "Comparison", written: list[str]) -> None:
             print_text("\n".join(lines), indent=2)
     for name, reason in comparison.skipped.items():
         print_text(f"\n{name} does not apply: {reason}.", "dim")
+    for note in comparison.notes:
+        print_text(f"\nNote: {note}", "dim")
     if written:
         print_text("\n" + "\n".join(written))
     print_text(f"\n{comparison.conclusion}", "bold green" if comparison.passed else "bold red")
+
+
+def _print_in_parts(header: list[str], rows: list[list[str]]) -> None:
+    """A terminal that is too narrow gets the timings above the costs, since a folded figure cannot be read."""
+    width = sum(max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)) + 1
+    if not sys.stdout.isatty() or width <= shutil.get_terminal_size().columns:
+        print_table(header, rows)
+        return
+    split = header.index("lost")
+    print_table(header[:split], [row[:split] for row in rows])
+    print()
+    print_table([header[0], *header[split:]], [[row[0], *row[split:]] for row in rows])

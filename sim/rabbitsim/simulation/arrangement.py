@@ -21,7 +21,7 @@ from rabbitsim.scenario.sampling import Column, constant, generator, whole_ms
 from rabbitsim.scenario.scalars import MOST_MESSAGES
 from rabbitsim.scenario.traffic import Stream, Traffic
 from rabbitsim.simulation.declare import blaming, declare_additions, declare_topology, require
-from rabbitsim.strategies import DoesNotApply, Job
+from rabbitsim.strategies import DoesNotApply, Job, Strategy
 from rabbitsim.strategies.clients import Poller
 from rabbitsim.strategies.planning import Plan, make_plan
 from rabbitsim.strategies.plugin import XDelay
@@ -55,16 +55,7 @@ class Arranger:
     def __init__(self, scenario: Scenario, node: Node) -> None:
         self.scenario = scenario
         self.node = node
-        self._choices: dict[Keys, DelayWith] = {
-            ("publishers", name, "delay_with"): publisher.delay_with
-            for name, publisher in scenario.publishers.items()
-        } | {
-            ("consumers", name, "retry", "delay_with"): retry.delay_with
-            for name, retry in retries_of(scenario).items()
-        }
-        self._strategies = {
-            keys: make_strategy(choice, partial(self._error, keys)) for keys, choice in self._choices.items()
-        }
+        self._strategies = chosen_strategies(scenario)
         self._left_out, self._made_plain = declare_topology(scenario, node, self._leaves_plugin())
         for name, consumer in scenario.consumers.items():
             require(
@@ -93,7 +84,7 @@ class Arranger:
             with self._applying(at := ("consumers", name, "retry", "delay_with")):
                 retries[name] = first, make_plan(self._strategies[at], job, constant(0))
         arrangement = Arrangement(publishers, retries, self._left_out, self._made_plain)
-        plans = list(zip(self._choices, arrangement.plans, strict=True))
+        plans = list(zip(self._strategies, arrangement.plans, strict=True))
         for keys, plan in plans:
             with self._applying(keys):
                 declare_additions(self.node, plan.topology)
@@ -190,15 +181,12 @@ class Arranger:
                         f"queue {shown(send.routing_key)} would be declared in two different ways"
                     )
 
-    def _error(self, at: Keys, keys: Keys, text: str) -> InputError:
-        return self.scenario.error((*at, *keys), text)
-
     @contextmanager
     def _applying(self, keys: Keys) -> Iterator[None]:
         try:
             yield
         except DoesNotApply as refusal:
-            name = self._choices[keys].name
+            name = self._strategies[keys].name
             located = self.scenario.error(keys, f"{name} does not apply: {refusal.reason}")
             raise DoesNotApply(refusal.reason, str(located)) from None
 
@@ -206,6 +194,21 @@ class Arranger:
 def arrange(scenario: Scenario, traffic: Traffic, node: Node) -> Arrangement:
     """Declare on a fresh node all that the scenario needs, and plan how each message is sent."""
     return Arranger(scenario, node).plan(traffic)
+
+
+def chosen_strategies(scenario: Scenario) -> dict[Keys, Strategy]:
+    """By the keys of each `delay_with`: the publishers' first, and then the retries'."""
+    choices: dict[Keys, DelayWith] = {
+        ("publishers", name, "delay_with"): publisher.delay_with
+        for name, publisher in scenario.publishers.items()
+    }
+    for name, retry in retries_of(scenario).items():
+        choices["consumers", name, "retry", "delay_with"] = retry.delay_with
+
+    def error(at: Keys, keys: Keys, text: str) -> InputError:
+        return scenario.error((*at, *keys), text)
+
+    return {at: make_strategy(choice, partial(error, at)) for at, choice in choices.items()}
 
 
 def retries_of(scenario: Scenario) -> dict[str, Retry]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rabbitsim.broker import Broker
 from rabbitsim.core.clock import NEVER
+from rabbitsim.core.errors import AmqpError
 from rabbitsim.core.ledger import ROW_WORDS
 from rabbitsim.core.node import Node
 from rabbitsim.findings import Finding
@@ -19,6 +20,7 @@ from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.traffic import Traffic, sample
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
 from rabbitsim.simulation.stage import Stage
+from rabbitsim.strategies import DoesNotApply
 
 Progress = Callable[[float], None]
 """Called now and then with the share of the run that is done."""
@@ -76,7 +78,11 @@ def simulate(
     if traffic.origin is not None:
         node.epoch_s = calendar.timegm(traffic.origin.utctimetuple())
     stage = Stage(scenario, traffic, arrangement, node, -1 if traced is None else traced)
-    _play(broker, stage, NEVER - 1 if scenario.until_us is None else scenario.until_us, progress)
+    try:
+        _play(broker, stage, NEVER - 1 if scenario.until_us is None else scenario.until_us, progress)
+    except AmqpError as error:  # queues that are declared on demand meet the broker only now
+        reason = f"RabbitMQ {node.rules.version} refuses what a sender declares: {error.text}"
+        raise DoesNotApply(reason, str(scenario.error((), reason))) from None
     stage.write_pending()
     _refuse_unreadable(traffic, node)
     ran_out = scenario.until_us is None or stage.gave_up()

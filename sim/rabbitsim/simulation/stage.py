@@ -21,6 +21,8 @@ class Stage:
     ) -> None:
         self.scenario = scenario
         self.node = node
+        if node.machine is not None:
+            node.machine.free_us = 0  # the topology was declared before time zero
         node.ledger.reserve(len(traffic))
         cast = Cast(scenario, traffic, arrangement, node, traced, self._welcome_back)
         self.publishers, self.workers, self._senders = cast.publishers, cast.workers, cast.senders

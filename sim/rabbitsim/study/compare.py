@@ -11,6 +11,7 @@ from rabbitsim.core.exchange import DELAYED
 from rabbitsim.core.versions import VERSIONS, rules_for
 from rabbitsim.errors import InputError, shown
 from rabbitsim.files.document import Document
+from rabbitsim.files.yaml import parse_yaml
 from rabbitsim.scenario import load_scenario
 from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.scenario.expect import parse_expectation
@@ -34,7 +35,7 @@ def compare(
     """Simulate a scenario under each delay strategy that applies to it.
 
     `strategies` picks some, each written as `delay_with:` takes it: `["ladder", {"poller": {"every": "5s"}}]`.
-    The other arguments are those of `run`.
+    It can also be the text of `--strategies`. The other arguments are those of `run`.
     """
     scenario = load_scenario(source, overrides)
     choices = None if strategies is None else _read_choices(strategies)
@@ -55,7 +56,7 @@ def compare(
     for index, line in enumerate(scenario.expect):
         if all(line not in trial.variant.scenario.expect for trial in trials.values()):
             raise scenario.error(("expect", index), "it names no figure under any of the strategies")
-    return Comparison(scenario, trials, skipped, choices)
+    return Comparison(scenario, trials, skipped, choices, variants.notes())
 
 
 def _advance(progress: Progress, done: int, count: int, share: float) -> None:
@@ -64,7 +65,9 @@ def _advance(progress: Progress, done: int, count: int, share: float) -> None:
 
 def _read_choices(strategies: Iterable[Choice]) -> dict[str, DelayWith]:
     """By name. A strategy that is given twice, with other parameters, gets a number."""
-    listed = [strategies] if isinstance(strategies, str | Mapping) else list(strategies)
+    if isinstance(strategies, str):
+        strategies = parse_yaml(f"[{strategies}]", "--strategies").data
+    listed = [strategies] if isinstance(strategies, Mapping) else list(strategies)
     if not listed:
         raise InputError("strategies: name at least one")
     choices: dict[str, DelayWith] = {}

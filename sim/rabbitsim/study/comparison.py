@@ -86,6 +86,7 @@ class Comparison:
     """Why each of the other strategies does not apply."""
     choices: dict[str, DelayWith]
     """Each strategy as it was asked for."""
+    notes: list[str]
 
     @property
     def strategies(self) -> dict[str, dict[str, Any]]:
@@ -126,6 +127,7 @@ class Comparison:
             "strategies": self.strategies,
             "table": {name: trial.row | {"remarks": trial.remarks} for name, trial in self.trials.items()},
             "skipped": self.skipped,
+            "notes": self.notes,
             "meeting": self.meeting,
         }
 
@@ -204,7 +206,9 @@ class Comparison:
         remarks = [
             f"{name}: {' '.join(trial.remarks)}" for name, trial in self.trials.items() if trial.remarks
         ]
-        return "\n".join(map(printable, [self.title, *table, *remarks, *skipped, self.conclusion]))
+        return "\n".join(
+            map(printable, [self.title, *table, *remarks, *skipped, *self.notes, self.conclusion])
+        )
 
 
 def _text_writer(text: str) -> Callable[[Path], object]:

@@ -47,6 +47,8 @@ def _instructions(arrangement: Arrangement) -> list[str]:
     lines = []
     for sender, plan in plans.items():
         steps = plan.strategy.instructions(plan.job)
+        if not plan.job.retry and len(keys := plan.job.routing_keys) == 1:
+            steps = [f"Its usual routing key is {keys[0]!r}.", *steps]
         if plan.job.retry and not isinstance(plan.strategy, DelayedRetry):
             queue = plan.job.routing_keys[0]
             steps = [

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rabbitsim.core.clock import NEVER
 from rabbitsim.core.envelope import address
 from rabbitsim.core.node import Node
 from rabbitsim.core.versions import rules_for
@@ -12,8 +13,8 @@ from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith, Retry
 from rabbitsim.scenario.traffic import Traffic
 from rabbitsim.scenario.values import Names
-from rabbitsim.simulation.arrangement import retries_of
-from rabbitsim.simulation.declare import declare_topology
+from rabbitsim.simulation.arrangement import chosen_strategies, retries_of
+from rabbitsim.simulation.declare import blaming, declare_topology
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.base import exchange_phrase, spelled
 from rabbitsim.strategies.planning import distinct_pairs
@@ -40,6 +41,7 @@ class Variants:
     """
 
     def __init__(self, scenario: Scenario, traffic: Traffic) -> None:
+        self.chosen = {strategy.name for strategy in chosen_strategies(scenario).values()}
         self.scenario = scenario
         self.traffic = traffic
         self.node = Node(rules_for(scenario.broker.version))
@@ -53,13 +55,17 @@ class Variants:
         }
         if not (self.publishers or self.retries):
             text = "there is no delay to compare; give a publisher `delay` or `due`, or a consumer `retry`"
-            raise scenario.error(("publishers",), text)
-        self.own_waits = {
-            name: onward
-            for name, publisher in self.publishers.items()
-            if not self._meets_plugin(name)
-            and (onward := onward_from_own_wait(scenario, publisher, traffic.streams[name].routes, self.node))
-        }
+            raise scenario.error((), text)
+        self.meeting_plugin: set[str] = set()
+        self.own_waits: dict[str, Onward] = {}
+        for name, publisher in self.publishers.items():
+            with blaming(scenario, "publishers", name, "headers"):
+                if self._meets_plugin(name):
+                    self.meeting_plugin.add(name)
+                elif onward := onward_from_own_wait(
+                    scenario, publisher, traffic.streams[name].routes, self.node
+                ):
+                    self.own_waits[name] = onward
 
     def names(self) -> list[str]:
         """The strategies that are worth trying or naming."""
@@ -68,6 +74,15 @@ class Variants:
         unused += ["delayed-retry"] if self.publishers else []
         stands_apart = len(used) > 1 or (self.own_waits and used != {"expiration"})
         return [AS_WRITTEN] * bool(stands_apart) + [name for name in strategy_kinds() if name not in unused]
+
+    def notes(self) -> list[str]:
+        """What holds for every strategy that replaces the scenario's own."""
+        return [
+            f"In place of the wait queue of publisher {name!r}, a strategy delivers to "
+            f"{exchange_phrase(onward.exchange)}, where that queue dead-letters."
+            for name, onward in self.own_waits.items()
+            if onward.exchange is not None
+        ]
 
     def variant(self, choice: DelayWith) -> Variant:
         if choice.name == AS_WRITTEN:
@@ -79,13 +94,13 @@ class Variants:
         for name, publisher in self.publishers.items():
             changes: dict[str, Any] = {"delay_with": self._kept(choice, publisher.delay_with)}
             if name in self.own_waits and choice.name != "expiration":
-                changes |= self._bypass(name, self.own_waits[name], notes)
+                changes |= self._bypass(name, self.own_waits[name])
                 if (key := self.own_waits[name].routing_key) is not None:
                     streams[name] = replace(
                         streams[name], routes=[(key, own) for _, own in streams[name].routes]
                     )
             if choice.name == "x-delay" and not (
-                changes["delay_with"].parameters or self._meets_plugin(name)
+                changes["delay_with"].parameters or name in self.meeting_plugin
             ):
                 front = f"delay.{changes.get('exchange', publisher.exchange) or 'default'}"
                 changes["delay_with"] = DelayWith(name="x-delay", parameters={"exchange": front})
@@ -108,21 +123,17 @@ class Variants:
             return DelayWith(name="buckets")
         return self._kept(choice, retry.delay_with)
 
-    def _bypass(self, name: str, onward: Onward, notes: list[str]) -> dict[str, Any]:
+    def _bypass(self, name: str, onward: Onward) -> dict[str, Any]:
         if onward.exchange is None:
             raise DoesNotApply(
                 f"the messages of {name!r} wait in queues of its own, which lead to no one destination; "
                 "point the publisher at where they should end up"
             )
-        notes.append(
-            f"Publisher {name!r} no longer uses its own wait queue: its destination is "
-            f"{exchange_phrase(onward.exchange)}, where that queue dead-letters."
-        )
         changes: dict[str, Any] = {"exchange": onward.exchange, "declare": []}
         return (
             changes
             if onward.routing_key is None
-            else changes | {"routing_key": Names(constant=onward.routing_key)}
+            else changes | {"routing_key": Names.model_validate(onward.routing_key)}
         )
 
     def _meets_plugin(self, name: str) -> bool:
@@ -153,14 +164,13 @@ class Variants:
         consumed = [queues[each.queue] for each in self.scenario.consumers.values() if each.queue in queues]
         if not consumed:
             return 0
-        due_us = self.traffic.due_us.clip(max=self.scenario.until_us)
+        due_us = np.minimum(self.traffic.due_us, self.scenario.until_us or NEVER)
         timeout_us = max(min(watchdog.timeout_us(queue, {}) for queue in consumed), 1)
         return int(((due_us - self.traffic.published_us).clip(0) // timeout_us).sum())
 
     def _with_fewer_queues(self, variant: Variant) -> Variant:
         exact = self._queue_count(variant.traffic, 1)
-        kept = [each.delay_with for each in (*self.publishers.values(), *self.retries.values())]
-        if exact <= MOST_DELAY_QUEUES or any(each.name == "queue-per-delay" for each in kept):
+        if exact <= MOST_DELAY_QUEUES or "queue-per-delay" in self.chosen:
             return variant
         for step_ms in (1000, 60_000, 3_600_000):
             if self._queue_count(variant.traffic, step_ms) <= MOST_DELAY_QUEUES:
