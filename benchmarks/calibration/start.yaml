@@ -4,7 +4,8 @@ name: reference
 hardware: RabbitMQ 4.2.5, one node on two AMD EPYC cores with 24 GB, shared with the client
 node: {cores: 2, idle_mb: 146, watermark_mb: 14400, latency_us: 100, mailbox_bytes: 4000, long_mailbox: 20000}
 channel: {publish_us: 20, deliver_us: 10, us_per_kb: 4}
-plugin: {store_us: 20, store_us_per_kb: 5, store_us_per_tie: 1.5, release_us: 20, message_bytes: 1500}
+plugin: {store_us: 20, store_us_per_kb: 5, store_us_per_tie: 1.5, release_us: 20, message_bytes: 1500,
+  heap_messages: 10000, heap_bytes: 3000}
 classic:
   write_us: 25
   transient_write_us: 25

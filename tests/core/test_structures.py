@@ -94,4 +94,5 @@ def test_the_store_is_first_in_first_out_within_a_level(top_level):
             level = store.top_level()
             taken.append((store.pop(level), level))
             assert (-level, taken[-1][0].order) == heapq.heappop(heap)
-    assert [each.order for each in store.drain()] == [order for _, order in sorted(heap)]
+    expected = [order for _, order in sorted(heap)]
+    assert [each.order for each in store.contents()] == [each.order for each in store.drain()] == expected

@@ -107,7 +107,7 @@ def _for_heavier_messages(profile: Profile, weight: float) -> Profile:
     """For a run in which each message stands for `weight` of them. Its memory is to be multiplied afterwards."""
 
     def scaled(name: str, value: float) -> float:
-        if name.endswith(("long_mailbox", "cached_messages", "queue_bytes")):
+        if name.endswith(("long_mailbox", "_messages", "queue_bytes")):
             return max(1, value / weight)
         if name.endswith("per_tie"):
             return value * weight**2
@@ -136,7 +136,8 @@ def _costs_borne_on(load: Load) -> set[str]:
     if mechanism == "queue-ttl":
         keys += ["dead_letter_us", "dead_letter_bytes"]
     if mechanism == "plugin":
-        others |= {"plugin.store_us", "plugin.store_us_per_tie", "plugin.release_us", "plugin.message_bytes"}
+        others |= {f"plugin.{key}" for key in ("store_us", "store_us_per_tie", "release_us")}
+        others |= {"plugin.message_bytes", "plugin.heap_bytes"}
     return others | {f"{queue_type}.{key}" for key in keys}
 
 

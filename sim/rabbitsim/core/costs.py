@@ -50,6 +50,8 @@ class Costs:
         self.store_ns_per_tie = _ns(plugin["store_us_per_tie"])
         self.release_ns = _ns(plugin["release_us"])
         self.plugin_bytes: i64 = round(plugin["message_bytes"])
+        self.plugin_heap_messages: i64 = round(plugin["heap_messages"])
+        self.plugin_heap_bytes: i64 = round(plugin["heap_bytes"])
         self.classic = QueueCosts(sections["classic"])
         self.quorum = QueueCosts(sections["quorum"])
 

@@ -112,6 +112,8 @@ class Plugin(Station):
             message, costs.store_ns + ties * costs.store_ns_per_tie + (costs.store_ns_per_kb * size >> 10)
         )
         process.machine.occupy(message, costs.plugin_bytes + size)
+        if self.wheel.count < costs.plugin_heap_messages:
+            process.machine.allocate(costs.plugin_heap_bytes)
 
     def release_first(self) -> None:
         if self.process is None or not self.process.defers():
@@ -141,7 +143,10 @@ class Plugin(Station):
         exchange = self.exchange_of(message)
         process = self.process
         if process is not None:
-            process.handle(message, process.machine.costs.release_ns)
+            costs = process.machine.costs
+            process.handle(message, costs.release_ns)
+            if self.wheel.count < costs.plugin_heap_messages:
+                process.machine.allocate(-costs.plugin_heap_bytes)
             node.note_lag(
                 "plugin-overloaded", exchange.name, message, message.handled_us - max(due_us, node.started_us)
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from heapq import heappop, heappush
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -10,11 +11,12 @@ from mypy_extensions import i64
 from rabbitsim.core.message import Message
 
 WARM: Final = 16
+Heap = list[tuple[int, Message]]
 
 
 @final
 class Fifo:
-    """A ring buffer. Every operation is O(1) amortised, except as `restore` says."""
+    """A ring buffer. Every operation is O(1) amortised."""
 
     def __init__(self) -> None:
         self.count: i64 = 0
@@ -43,17 +45,12 @@ class Fifo:
         self.count -= 1
         return message
 
-    def restore(self, message: Message) -> None:
-        """Put a message back in its original place, at a cost of one step for each older one here."""
+    def push_front(self, message: Message) -> None:
         if self.count > self._mask:
             self._grow()
         self._head = (self._head - 1) & self._mask
+        self._ring[self._head] = message
         self.count += 1
-        place: i64 = 0
-        while place + 1 < self.count and self.at(place + 1).order < message.order:
-            self._ring[(self._head + place) & self._mask] = self.at(place + 1)
-            place += 1
-        self._ring[(self._head + place) & self._mask] = message
 
     def contents(self) -> list[Message]:
         return [self.at(place) for place in range(self.count)]
@@ -88,12 +85,21 @@ class PriorityStore:
         self._levels = vec[Fifo | None]([None] * (top_level + 1))
         self._occupied = vec[i64]()  # ascending; only the first `_depth` entries count
         self._depth: i64 = 0
+        # By level, restored messages that belong somewhere behind its head.
+        self._restored: dict[int, Heap] | None = None
 
     def push(self, message: Message, level: i64) -> None:
         self._occupy(level).push(message)
 
     def restore(self, message: Message, level: i64) -> None:
-        self._occupy(level).restore(message)
+        """Put a message back in its original place, in O(log n) of those that are put back."""
+        fifo = self._occupy(level)
+        if fifo.count == 0 or message.order < fifo.at(0).order:
+            fifo.push_front(message)
+            return
+        if self._restored is None:
+            self._restored = {}
+        heappush(self._restored.setdefault(level, []), (message.order, message))
 
     def top_level(self) -> i64:
         return self._occupied[self._depth - 1]
@@ -106,6 +112,8 @@ class PriorityStore:
         fifo = self._levels[level]
         assert fifo is not None
         self.count -= 1
+        if self._restored is not None and level in self._restored:
+            return self._pop_before_restored(fifo, level, self._restored)
         if fifo.count == 1:
             self._depth -= 1
             place = self._depth
@@ -120,12 +128,28 @@ class PriorityStore:
 
     def contents(self) -> list[Message]:
         """Highest level first."""
-        return [
-            message for fifo in list(self._levels)[::-1] if fifo is not None for message in fifo.contents()
-        ]
+        messages: list[Message] = []
+        for level in list(self.occupied_levels())[::-1]:
+            fifo = self._levels[level]
+            assert fifo is not None
+            if self._restored is None or level not in self._restored:
+                messages += fifo.contents()
+            else:
+                both = fifo.contents() + [message for _, message in self._restored[level]]
+                messages += sorted(both, key=lambda message: message.order)
+        return messages
 
     def drain(self) -> list[Message]:
         return [self.pop(self.top_level()) for _ in range(self.count)]
+
+    def _pop_before_restored(self, fifo: Fifo, level: i64, restored: dict[int, Heap]) -> Message:
+        message, heap = fifo.pop(), restored[level]
+        if fifo.count == 0 or heap[0][0] < fifo.at(0).order:
+            fifo.push_front(heappop(heap)[1])
+            if not heap:
+                del restored[level]
+                self._restored = restored or None
+        return message
 
     def _occupy(self, level: i64) -> Fifo:
         fifo = self._levels[level]

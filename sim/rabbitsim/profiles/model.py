@@ -21,6 +21,7 @@ REFERENCE = Path(__file__).with_name("reference.yaml")
 
 Micros = Annotated[float, Field(ge=0, le=1e6)]
 Bytes = Annotated[float, Field(ge=0, le=1e7)]
+Messages = Annotated[float, Field(ge=0, le=1e9)]
 Megabytes = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -51,6 +52,8 @@ class PluginCosts(Section):
     store_us_per_tie: Micros
     release_us: Micros
     message_bytes: Bytes
+    heap_messages: Messages
+    heap_bytes: Bytes
 
 
 class QueueCosts(Section):
@@ -66,7 +69,7 @@ class QueueCosts(Section):
     long_mailbox_us_per_level: Micros
     declare_us: Micros
     message_bytes: Bytes
-    cached_messages: Annotated[float, Field(ge=0, le=1e9)]
+    cached_messages: Messages
     cached_message_bytes: Bytes
     dead_letter_bytes: Bytes
     queue_bytes: Bytes

@@ -23,7 +23,9 @@ plugin:
   store_us_per_kb: 5.23
   store_us_per_tie: 1.63
   release_us: 23.9
-  message_bytes: 2610.0
+  message_bytes: 1500
+  heap_messages: 10000
+  heap_bytes: 3000
 classic:
   write_us: 26.9
   transient_write_us: 24.2
