@@ -19,6 +19,7 @@ from rabbitsim.profiles import Profile, load_profile
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.traffic import Traffic, sample
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
+from rabbitsim.simulation.declare import declare_topology
 from rabbitsim.simulation.stage import Stage
 from rabbitsim.strategies import DoesNotApply
 
@@ -63,18 +64,25 @@ def simulate(
     progress: Progress | None = None,
     traced: int | None = None,
     profile: Profile | None = None,
+    arrangement: Arrangement | None = None,
 ) -> Run:
-    """Play `scenario`. The hops of message number `traced` are kept in the node's journal."""
+    """Play `scenario`. The hops of message number `traced` are kept in the node's journal.
+
+    With an `arrangement`, nothing is planned, and the scenario must itself declare all that the plans need.
+    """
     if profile is None:
         profile = load_profile(
             scenario.broker.profile, lambda text: scenario.error(("broker", "profile"), text)
         )
     broker = Broker(version=scenario.broker.version, profile=profile)
     node = broker.node
-    arranger = Arranger(scenario, node)
-    if traffic is None:
-        traffic = sample(scenario)
-    arrangement = arranger.plan(traffic)
+    if arrangement is None:
+        arranger = Arranger(scenario, node)
+        traffic = sample(scenario) if traffic is None else traffic
+        arrangement = arranger.plan(traffic)
+    else:
+        assert traffic is not None
+        declare_topology(scenario, node, without_plugin=False)
     if traffic.origin is not None:
         node.epoch_s = calendar.timegm(traffic.origin.utctimetuple())
     stage = Stage(scenario, traffic, arrangement, node, -1 if traced is None else traced)

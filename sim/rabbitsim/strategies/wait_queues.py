@@ -98,14 +98,14 @@ class FixedTtl(Strategy):
             raise DoesNotApply(
                 f"it has one delay, and these run from {low} to {high}; give `ttl` to impose one"
             )
-        return self.model_copy(update={"ttl_us": max(shortest_ms, 1) * 1000})
+        return self.model_copy(update={"ttl_us": shortest_ms * 1000})
 
     def declare(self, job: Job, topology: Topology) -> None:
         _add_wait_queue(topology, self._entry(job), self.queue_type, job.exchange, self._ttl_ms)
 
     def rounded_ms(self, delay_ms: Column) -> Column:
-        # A publisher that states no delay at all is asking for the queue's.
-        return np.sign(delay_ms) if delay_ms.any() or self._ttl_ms == 1 else constant(1)
+        # A publisher that gives a `ttl` and no delay at all is asking for the queue's.
+        return constant(1) if self._ttl_ms and not delay_ms.any() else np.sign(delay_ms)
 
     def send(self, job: Job, routing_key: str, delay_ms: int) -> Send:
         return Send(self._entry(job), routing_key)
