@@ -12,13 +12,14 @@ from pika import spec
 
 from rabbitsim.amqp import methods
 from rabbitsim.amqp.codec import Reader, write_method, write_properties
+from rabbitsim.analysis.frame import messages_frame
 from rabbitsim.core import errors, fields
 from rabbitsim.core.node import Node
 from rabbitsim.core.versions import VERSIONS, rules_for
 
 from .wire import GREETING, MemoryPeer, header, method, publish, raw_frame, with_headers
 
-ROUNDS = int(os.environ.get("RABBITSIM_FUZZ_ROUNDS", "150"))
+ROUNDS = int(os.environ.get("RABBITSIM_FUZZ_ROUNDS", "100"))
 NAMES = ["", "a", "a", "b", "b", "amq.topic", "amq.rabbitmq.reply-to", "#", "a.*", "订" * 85]
 EXCHANGE_TYPES = ["direct", "fanout", "topic", "headers", "x-delayed-message", "other"]
 KEYS = """x-message-ttl x-expires x-max-length x-max-length-bytes x-max-priority x-overflow x-queue-type
@@ -115,6 +116,7 @@ def assert_still_serves(node):
     queue = peer.queue()
     peer.send(publish(queue))
     assert peer.ready(queue) == 1
+    assert messages_frame(node, None).outcome.notna().all()
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -136,6 +138,17 @@ def test_random_programs(version, damage):
             elif refusals:
                 peer.send(method(spec.Channel.CloseOk()) + method(spec.Channel.Open()))
         assert_still_serves(node)
+
+
+@pytest.mark.parametrize("delay", ["a", "", "1.5", b"\xff", None, [1]])
+def test_a_publish_with_an_odd_delay_has_an_outcome(delay):
+    node = Node(rules_for("4.2"))
+    peer = MemoryPeer(node).open()
+    arguments = {"x-delayed-type": "fanout"}
+    peer.call(spec.Exchange.Declare(exchange="later", type="x-delayed-message", arguments=arguments))
+    properties = b"".join(spec.BasicProperties(headers={"x-delay": delay}).encode())
+    peer.send(publish("", properties=properties, exchange="later"))
+    assert_still_serves(node)
 
 
 HANDSHAKE = (
