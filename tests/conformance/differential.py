@@ -106,10 +106,10 @@ def case_of(name: str, about: str, steps: Steps, runs: dict[str, list[Run]]) -> 
 
 
 @contextmanager
-def recording(version: str, cache: Path, per_second: float = 4) -> Iterator[Recorder]:
+def recording(version: str, cache: Path, per_second: float = 4, plugin: bool = False) -> Iterator[Recorder]:
     cache.mkdir(parents=True, exist_ok=True)
     installation = nodes.installation_of(version)
-    with nodes.running(installation, config=QUIET) if installation else nullcontext() as node:
+    with nodes.running(installation, config=QUIET, plugin=plugin) if installation else nullcontext() as node:
         yield Recorder(cache / f"{version}.jsonl", node, per_second)
 
 
@@ -134,6 +134,9 @@ def parse_arguments() -> argparse.Namespace:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--cache", type=Path, default=Path.home() / ".cache/rabbitsim/real-runs")
     common.add_argument("--per-second", type=float, default=4, help="programs started on the node")
+    common.add_argument(
+        "--plugin", action="store_true", help="use delayed exchanges; the node needs the plugin"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     comparing, shrinking, keeping = (
         commands.add_parser(name, parents=[common]) for name in ("compare", "shrink", "keep")
@@ -152,7 +155,7 @@ def parse_arguments() -> argparse.Namespace:
 def keep(arguments: argparse.Namespace) -> None:
     steps, runs = observed(json.loads(arguments.actions.read_text())), {}
     for version in LIVE_VERSIONS:
-        with recording(version, arguments.cache, arguments.per_second) as recorder:
+        with recording(version, arguments.cache, arguments.per_second, arguments.plugin) as recorder:
             recorder.record([steps], 3)
             runs[version] = recorder.runs(steps)
         if len(runs[version]) < 3:
@@ -168,12 +171,16 @@ def main() -> int:
     if arguments.command == "keep":
         keep(arguments)
         return 0
-    with recording(arguments.version, arguments.cache, arguments.per_second) as recorder:
+    with recording(arguments.version, arguments.cache, arguments.per_second, arguments.plugin) as recorder:
         if arguments.command == "shrink":
-            print(json.dumps(shrunk(generate(arguments.seed), arguments.version, recorder), indent=1))
+            print(
+                json.dumps(
+                    shrunk(generate(arguments.seed, arguments.plugin), arguments.version, recorder), indent=1
+                )
+            )
             return 0
         seeds = range(arguments.first, arguments.end)
-        programs = [observed(generate(seed)) for seed in seeds]
+        programs = [observed(generate(seed, arguments.plugin)) for seed in seeds]
         return 0 if report(seeds, programs, compare(programs, arguments.version, recorder)) else 1
 
 

@@ -16,7 +16,7 @@ ROUND_S = 8
 WINDOW_S = 1.8
 TTLS_MS = [6000, 6000, 14000]
 QUORUM_EXPIRES_MS = 7500  # these expire on a five-second tick, and this keeps clear of it
-BACK_UP_S = 32  # the round after a restart; no timer may be due before it
+BACK_UP_S = 72  # the round after a restart; no timer may be due before it
 
 
 def observed(actions: list[Json]) -> list[Json]:
@@ -29,18 +29,20 @@ def observed(actions: list[Json]) -> list[Json]:
     return steps
 
 
-def generate(seed: int) -> list[Json]:
-    """The actions of program number `seed`."""
-    return Generator(seed).program()
+def generate(seed: int, plugin: bool = False) -> list[Json]:
+    """The actions of program number `seed`. With `plugin`, most of its exchanges are delayed ones."""
+    return Generator(seed, plugin).program()
 
 
 class Generator:
     """Each program has tastes of its own, so that a few features meet often within it."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, plugin: bool) -> None:
         self.random = random.Random(seed)
         self.pick = self.random.choice
-        self.shape = self.pick(["untimed"] * 5 + ["timed"] * 4 + ["restart"])
+        self.shape = self.pick(
+            ["untimed"] * (1 if plugin else 5) + ["timed"] * (8 if plugin else 4) + ["restart"]
+        )
         self.ttls_ms = {"untimed": [], "timed": TTLS_MS, "restart": [BACK_UP_S * 1000 + 6000]}[self.shape]
         self.oddness = self.pick([0, 0, 0.03, 0.1, 0.35])
         self.quorum_share = self.pick([0, 0, 0.5, 1, 1])
@@ -50,11 +52,13 @@ class Generator:
             f"e{number}": self.pick(["direct", "fanout", "topic", "headers"])
             for number in range(1, self.pick([1, 1, 2, 3]) + 1)
         }
+        self.delayed = [name for name in self.exchanges if plugin and self.chance(0.8)]
         self.declared: dict[str, Json] = {}
         self.bindings: list[Json] = []
         self.consumers: list[tuple[str, str]] = []
         self.cancelled: list[tuple[str, str]] = []
         self.readers = ["b.1"]  # channels that may hold deliveries
+        self.read_by: dict[str, set[str]] = {}
         self.policies: list[str] = []
         self.actions: list[Json] = []
         self.serial = 0
@@ -159,6 +163,7 @@ class Generator:
         connection = "a" if self.declared.get(queue, {}).get("exclusive") and self.chance(0.9) else "b"
         number = self.queues.index(queue) + 2 if queue in self.queues and self.chance(0.93) else 2
         self.readers.append(f"{connection}.{number + self.pick([0, 0, 10])}")
+        self.read_by.setdefault(queue, set()).add(self.readers[-1])
         return self.readers[-1]
 
     def recent_reader(self) -> str:
@@ -229,6 +234,9 @@ class Generator:
         arguments = {"alternate-exchange": self.exchange()} if self.likes("alternate", 0.25) else {}
         if self.odd(0.5):
             arguments = self.odd_entry({"alternate-exchange": ["", "missing", 1], "x-unknown": [1]})
+        if name in self.delayed:
+            inner = self.pick(values.ODD_DELAYED_TYPES) if self.odd(0.3) else kind
+            kind, arguments = "x-delayed-message", arguments | {"x-delayed-type": inner}
         self.add(
             "exchange_declare",
             exchange=name,
@@ -274,7 +282,12 @@ class Generator:
     def delete_queue(self) -> None:
         name = self.queue()
         self.add("queue_delete", queue=name, if_unused=self.chance(0.2), if_empty=self.chance(0.2))
+        if self.chance(0.5):
+            self.settle()
         if self.chance(0.8):
+            # A channel that read from the old queue would mix up the two: see docs/fidelity.md.
+            for on in sorted(self.read_by.pop(name, [])):
+                self.add("close", on)
             self.declare_queue(name.strip().replace("\r", ""))
 
     def delete_exchange(self) -> None:
@@ -290,6 +303,8 @@ class Generator:
         if self.odd(2):
             key = self.pick(list(values.ODD_POLICY_KEYS))
             definition[key] = self.pick([*values.ODD_POLICY_KEYS[key] * 4, "1", True, 1.5])
+            if definition.get("queue-master-locator") == 1.5:  # sends 3.13 into an endless loop
+                definition["queue-master-locator"] = 1
         rank = self.pick([-1, 0, 1])  # between equal priorities RabbitMQ's choice is unspecified
         kinds = ["all"] * 5 + ["queues", "exchanges", "classic_queues", "quorum_queues", "streams"]
         self.policies.append(f"p{rank + 1}")
@@ -314,6 +329,10 @@ class Generator:
             if self.likes(name, 0.15):
                 keys = [self.pick([*self.queues, "a", "b", 1]) for _ in range(self.pick([0, 1, 1, 2]))]
                 headers[name] = self.pick(values.WRONG_TYPES) if self.odd(0.5) else keys
+        if self.delayed and self.chance(0.7):
+            headers["x-delay"] = self.pick(
+                values.ODD_DELAYS if self.odd() else self.ttls_ms or [values.HOUR_MS]
+            )
         if self.likes("forged", 0.15):
             name = self.pick(["x-death"] * 5 + list(values.BROKER_HEADERS))
             headers[name] = self.pick(values.BROKER_HEADERS[name])
@@ -333,7 +352,7 @@ class Generator:
             properties["user_id"] = self.pick(["guest", "other", ""])
         if headers := self.headers():
             properties["headers"] = headers
-        direct = not self.likes("exchanges", 0.7)
+        direct = self.chance(0.25) if self.delayed else not self.likes("exchanges", 0.7)
         if on == "a.1" and self.likes("many publishers", 0.25):
             on = self.recent_reader()
         self.add(

@@ -74,15 +74,25 @@ class Node:
 
     @classmethod
     def create(
-        cls, installation: Path | str, folder: Path | str, port: int | None = None, config: str = ""
+        cls,
+        installation: Path | str,
+        folder: Path | str,
+        port: int | None = None,
+        config: str = "",
+        plugin: bool = False,
     ) -> Node:
-        """A node that is not started yet. It takes `port` and the next three, or free ones."""
+        """A node that is not started yet. It takes `port` and the next three, or free ones.
+
+        `plugin` turns on the delayed-message plugin, which must be in the installation or $RABBITMQ_PLUGINS_DIR.
+        """
         ports = list(range(port, port + 4)) if port else free_ports(4)
         node = cls(str(Path(installation).resolve()), str(Path(folder).resolve()), ports, config)
         if taken := [port for port in ports if is_listening(port)]:
             raise RuntimeError(f"port {taken[0]} is in use")
         node.path("").mkdir(parents=True, exist_ok=True)
-        node.path("enabled_plugins").write_text("[rabbitmq_management].\n")
+        node.path("enabled_plugins").write_text(
+            f"[rabbitmq_management{', rabbitmq_delayed_message_exchange' * plugin}].\n"
+        )
         node.path("rabbitmq.conf").write_text(
             f"listeners.tcp.default = {HOST}:{ports[0]}\n"
             f"management.tcp.ip = {HOST}\nmanagement.tcp.port = {ports[1]}\n"
@@ -192,10 +202,12 @@ class Node:
 
 
 @contextmanager
-def running(installation: Path | str, port: int | None = None, config: str = "") -> Iterator[Node]:
+def running(
+    installation: Path | str, port: int | None = None, config: str = "", plugin: bool = False
+) -> Iterator[Node]:
     """A started node in a temporary folder. Both are gone afterwards."""
     with tempfile.TemporaryDirectory(prefix="rabbitmq-") as folder:
-        node = Node.create(installation, folder, port, config)
+        node = Node.create(installation, folder, port, config, plugin)
         node.start()
         try:
             yield node

@@ -22,7 +22,7 @@ Steps = list[Json]
 Run = list[Json]  # one result per step
 
 AT_ONCE = 150
-PER_RESTART = 60
+PER_RESTART = 100
 TRIES = 5
 HANG_S = 30
 BARRIER_S = 120

@@ -52,10 +52,11 @@ def test_shrinking_keeps_just_what_two_versions_disagree_on():
 @pytest.mark.parametrize("version", ["3.13", "4.2", "4.3"])
 def test_random_programs_are_repeatable_and_meet_only_the_errors_of_a_broker(version):
     for seed in range(40):
-        results = play(observed(generate(seed)), Simulator(version))
+        steps = observed(generate(seed, plugin=seed % 4 == 0))
+        results = play(steps, Simulator(version))
         errors = {result.get("error") for result in results if isinstance(result, dict)}
         assert errors <= {None, "channel", "connection", "nack", "unroutable", "policy"}, seed
-        assert results == play(observed(generate(seed)), Simulator(version)), seed
+        assert results == play(steps, Simulator(version)), seed
 
 
 @pytest.mark.parametrize("version", LIVE_VERSIONS)

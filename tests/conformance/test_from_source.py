@@ -207,10 +207,11 @@ def test_a_broken_pattern_is_refused(pattern):
 def test_random_programs_leave_every_copy_accounted_for(version):
     for seed in range(100, 160):
         target = Simulator(version)
-        play(observed(generate(seed)), target)
+        play(observed(generate(seed, plugin=seed % 4 == 0)), target)
         node = target.broker.node
         queues = node.queues.values()
         places = Counter(message.row for queue in queues for message in queue.peek() + queue.held())
+        places.update(message.row for _, message in node.plugin.peek())
         assert set(places.values()) <= {1}, seed
         assert node.ledger.rows == node.ledger.closed + len(places), seed
         assert all(queue.ready == len(queue.peek()) for queue in queues), seed

@@ -85,6 +85,22 @@ ODD_EXPIRATIONS = [
     "", "-1", "-0", "+0", "00", "1.5", "1e9", " 1", "1 ", "x", "1_0", "²",
     f"+{HOUR_MS}", f"0{HOUR_MS}", str(2**32), str(TEN_YEARS_MS), str(TEN_YEARS_MS + 1),
 ]  # fmt: skip
+ODD_DELAYS = [
+    0,
+    -1,
+    "6000",
+    "+6000",
+    "-5",
+    "soon",
+    {"$bytes": "6000"},
+    2**32 - 1,
+    2**32,
+    True,
+    None,
+    [6000],
+    {"$time": 6},
+]
+ODD_DELAYED_TYPES = ["x-delayed-message", "other", "", 1, None, {"$bytes": "fanout"}]
 HEADER_VALUES = [1, 1, 2, "1", "v", True, None, 2**40, {"$bytes": "v"}, {"$decimal": "1"}, [1], {"k": 1}]
 
 DEATH = {

@@ -234,7 +234,8 @@ class Channel(Declaring):
     def _offer_all(self) -> None:
         consumers = sorted(self.consumers.values(), key=lambda consumer: consumer.left_line)
         for consumer in consumers:
-            consumer.queue.offer(consumer)
+            if consumer.unacked < consumer.prefetch:
+                consumer.queue.offer(consumer)
         for consumer in consumers:
             consumer.queue.run()
 
@@ -401,6 +402,8 @@ class Channel(Declaring):
         if tag != NEVER and (answered or self.unacked.consumer(tag) is None):
             raise AmqpError(PRECONDITION_FAILED, f"unknown delivery tag {delivery_tag}")
         if transaction is not None:
+            if verdict >= REJECT and not self.node.rules.counts_failures:
+                verdict += NACK - REJECT  # they are alike, and so go in one batch
             for each in self._unanswered(tag) if multiple else [delivery_tag]:
                 transaction.verdicts[each] = verdict
         elif multiple:

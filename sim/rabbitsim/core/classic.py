@@ -9,6 +9,7 @@ from mypy_extensions import i64
 from rabbitsim.core.clock import NEVER
 from rabbitsim.core.consumers import Consumer
 from rabbitsim.core.envelope import EXPIRED
+from rabbitsim.core.frontier import Frontier
 from rabbitsim.core.gate import Sender
 from rabbitsim.core.message import Message
 from rabbitsim.core.queue import Declaration, Queue
@@ -27,6 +28,7 @@ class ClassicQueue(Queue):
         self._overlooked: Consumer | None = (
             None  # an active consumer that the backlog has not been offered to
         )
+        self._frontier: Frontier | None = None
 
     def is_full(self, message: Message, sender: Sender | None) -> bool:
         arriving: i64 = 1 if self.work is None else 1 + self.work.process.mailbox.count
@@ -39,8 +41,11 @@ class ClassicQueue(Queue):
         consumer = self.line.take() if self.store.count == 0 else None
         if consumer is not None:
             self.line.join(consumer)
+            if self._frontier is not None:
+                self._pass_through(consumer, message)
             self.hand_over(consumer, message)
         elif self._overlooked is not None and self._overlooked.has_room():
+            self._pass_through(self._overlooked, message)
             self.hand_over(self._overlooked, message)
         elif self.settings.ttl_us == 0 and self.settings.dead_letter_exchange is None:
             self._wake()
@@ -49,7 +54,12 @@ class ClassicQueue(Queue):
             if self._overlooked is not None:
                 self._wake()
             message.redelivered = self._counts_failures and message.failures > 0
-            self.store.push(message, self._level(message))
+            level = self._level(message)
+            if not message.envelope.persistent:
+                message.paged = self.store.head(level) is not None
+            if self._frontier is not None:
+                self._frontier.add(message, level)
+            self.store.push(message, level)
             self.count_in(message)
             # Entering a queue that already has a head sets no timer, even by overtaking it.
             if self.settings.limited and self._trim():
@@ -130,21 +140,40 @@ class ClassicQueue(Queue):
             self._overlooked = None
 
     def drain(self) -> list[Message]:
-        messages = self.store.drain()
-        for message in messages:
-            self.count_out(message)
-        return messages
+        return [self._pop() for _ in range(self.store.count)]
 
     def forget_transient(self) -> list[Message]:
         """What a restart loses."""
-        lost: list[Message] = []
-        for message in self.drain():
+        lost = [message for message in self.peek() if not message.envelope.persistent]
+        if lost and self.node.rules.has_delivery_frontier:
+            levels: dict[int, list[Message]] = {}
+            for message in self.peek():
+                levels.setdefault(self._level(message), []).append(message)
+            for level, messages in levels.items():
+                self._watch_frontier().restart(messages, level, self.node.rules.reads_index_one_by_one)
+        for message in self.store.drain():
             if message.envelope.persistent:
+                if self._counts_failures:
+                    message.redelivered = message.failures > 0
                 self.store.push(message, self._level(message))
-                self.count_in(message)
             else:
-                lost.append(message)
+                self.count_out(message)
         return lost
+
+    def _watch_frontier(self) -> Frontier:
+        frontier = self._frontier
+        if frontier is None:
+            frontier = self._frontier = Frontier()
+            for message in self.peek():
+                if not message.redelivered:
+                    frontier.add(message, self._level(message))
+        return frontier
+
+    def _pass_through(self, consumer: Consumer, message: Message) -> None:
+        if not consumer.no_ack:
+            frontier = self._watch_frontier()
+            frontier.add(message, self._level(message))
+            frontier.take(message, self._level(message))
 
     def redeclared(self) -> None:
         self.renew_lease()
@@ -155,6 +184,8 @@ class ClassicQueue(Queue):
     def _pop(self) -> Message:
         message = self.store.pop(self.store.top_level())
         self.count_out(message)
+        if self._frontier is not None:
+            message.redelivered = self._frontier.take(message, self._level(message))
         return message
 
     def _fetch(self) -> Message:

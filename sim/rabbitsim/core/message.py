@@ -47,6 +47,7 @@ class Message:
         self.returns: i32 = 0  # how often its quorum queue got it back
         self.priority = priority
         self.redelivered = False
+        self.paged = False  # a transient message that its classic queue wrote to disk
         self.counts: u8 = NO_COUNT
         self.delayed = False  # counted among the messages that wait for their time
         self.traced = False

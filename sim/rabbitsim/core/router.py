@@ -11,6 +11,7 @@ from rabbitsim.core.envelope import Envelope
 from rabbitsim.core.errors import INTERNAL_ERROR, AmqpError
 from rabbitsim.core.exchange import Exchange
 from rabbitsim.core.gate import Sender
+from rabbitsim.core.ledger import UNROUTABLE
 from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY, Message
 from rabbitsim.core.queue import Queue
 from rabbitsim.core.replies import REPLY_ADDRESS
@@ -131,6 +132,7 @@ class Router:
         delays: i64 = len(route.delays)
         queues: i64 = len(route.queues)
         if delays > 0 and message.delay_ms == UNREADABLE_DELAY:
+            node.finish(message, UNROUTABLE)
             raise AmqpError(INTERNAL_ERROR, "the x-delay header is a string that is not a number")
         if message.delay_ms > LONGEST_DELAY_MS and route.passed is not None:
             node.journal.report("delay-overflow", route.passed.name, message, "", message.delay_ms * 1000)

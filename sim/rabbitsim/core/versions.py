@@ -44,6 +44,9 @@ class Rules:
         self.most_topic_hashes: i64 = 2 if since_4_3 else 255
         # Before, a classic queue's next single active consumer is given no backlog until something else stirs it.
         self.cancel_wakes_queue = since_4_0
+        # The `redelivered` flag of a classic queue follows a frontier that can get stuck; later, a count.
+        self.has_delivery_frontier = not since_4_3
+        self.reads_index_one_by_one = since_4_0  # in a quiet queue; before, all at once and backwards
         # An `x-death` header that a client publishes is counted on from, and cuts cycles.
         self.trusts_published_deaths = not since_4_0
         # Direct replies take delivery tags, count as routed, wait for a commit, and can be dead letters.
