@@ -268,6 +268,13 @@ def test_an_oversized_message_closes_its_channel_alone(peer):
     assert isinstance(peer.call(Channel.Open(), 2), Channel.OpenOk)
 
 
+@pytest.mark.parametrize(("size", "code"), [(2**63 - 1, 406), (2**63, 501), (2**64 - 1, 501)])
+def test_an_absurd_body_size_is_refused_at_once(node, size, code):
+    peer = MemoryPeer(node).open()
+    peer.send(method(Basic.Publish()) + header(size))
+    assert peer.next().reply_code == code
+
+
 def test_half_sent_messages_are_limited_over_all_channels(node):
     peer = MemoryPeer(node).open()
     for channel in (2, 3, 4):

@@ -90,6 +90,8 @@ class WireChannel(Client):
         if family != methods.BASIC_CLASS or weight != 0:
             reason = f"expected content header for class 60, got one for class {family} and weight {weight}"
             raise AmqpError(UNEXPECTED_FRAME, reason)
+        if size >> 63:  # the core counts in signed 64 bits
+            raise AmqpError(FRAME_ERROR, f"no body has {size} bytes")
         check_size(size, self._shared.rules)
         self._properties = payload.rest()
         self._body_size = size
