@@ -7,7 +7,6 @@ import salabim
 def model(work):
     published, delay, priority, service = work.rows()
     started = [0] * len(published)
-    # Generators and no monitors, which is its fastest way.
     env = salabim.Environment(yieldless=False)
     workers = salabim.Resource(capacity=work.workers, monitor=False)
 

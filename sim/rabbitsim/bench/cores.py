@@ -25,7 +25,7 @@ DELAYS_US = {
     "month": (DAY_US, 30 * DAY_US),
 }
 LEVELS = (1, 10, 255)
-MOST_TAKEN = 1_000_000  # in each of hold and drain
+MOST_TAKEN = 500_000  # in each of hold and drain
 MOST_TRACED = 1_000_000  # tracemalloc needs several times the memory that it watches
 
 
@@ -61,7 +61,6 @@ class Core(Workload):
         figures = self._latencies(subject)
         if self.size <= MOST_TRACED:
             loop = self._loop(subject, stamping=False)
-            gc.collect()  # empties the free lists, whose objects would not be counted
             tracemalloc.start()
             try:
                 loop.fill()
@@ -83,7 +82,10 @@ class Core(Workload):
 
     def _loop(self, subject: str, stamping: bool) -> Any:
         first, later = (vec[i64](self.first), vec[i64](self.later)) if subject == OURS else self.lists
-        return self.loops[subject](first, later, stamping)
+        loop = self.loops[subject](first, later, stamping)
+        # Ages the inputs, which young collections would walk, and empties the free lists, which hide bytes.
+        gc.collect()
+        return loop
 
     def _steps(self, loop: Any) -> list[tuple[str, int, Callable[[], None]]]:
         counts = (self.size, len(self.later), len(self.later))

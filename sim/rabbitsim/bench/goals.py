@@ -95,6 +95,8 @@ def _against_peers(size: int) -> list[Goal]:
     return [
         faster("orders: speed against the SimPy model", "orders", "simpy", 60),
         faster("orders: speed against the heapq loop", "orders", "heapq", 8),
+        faster("orders: the floor, against the SimPy model", "orders", "simpy", 40),
+        faster("orders: the floor, against the heapq loop", "orders", "heapq", 5),
         *(faster(f"{shape}: speed against the heapq loop", shape, "heapq", 5) for shape in shapes),
         *(
             faster(f"{case}: speed against heapq, ours from a compiled loop", case, "heapq", 10)

@@ -16,8 +16,8 @@ from rabbitsim.bench.report import FORMAT, Report
 from rabbitsim.bench.workload import CLOCKS, Case, Stopwatch, Workload, WrongAnswer
 from rabbitsim.errors import InputError, shown, suggestion
 
-QUICK_SIZE = 100_000
-QUICK_INTERPRETED_SIZE = 3000
+QUICK_SIZE = 50_000
+QUICK_INTERPRETED_SIZE = 2000
 SIZES = range(100, 2_000_001)
 WARM_UP_SIZE = 200
 MOST_REPEATS = 9
