@@ -73,6 +73,13 @@ def test_lateness_curves_agree_with_the_summary(ax):
         assert np.interp(p90_place, *line.get_data()) == pytest.approx(figures["p90"], rel=0.02)
 
 
+def test_a_second_plot_on_a_shared_axis_keeps_the_first_in_view(orders, ax):
+    other = ax.figure.add_subplot(sharey=ax)
+    rabbitsim.run("head-of-line").plot.lateness(ax=ax)
+    orders.plot.lateness(ax=other)
+    assert ax.get_ylim()[1] > 55
+
+
 def test_many_priorities_go_into_bands_that_leave_none_out(ax):
     publisher = {"routing_key": "q", "count": 5000, "priority": {"uniform": [0, 255]}}
     rabbitsim.run(ideal(**ONE_QUEUE, publishers={"p": publisher})).plot.lateness(ax=ax)
@@ -194,7 +201,7 @@ def test_comparison_marks_each_strategy_and_the_bound(comparison, ax):
     comparison.plot(ax=ax)
     assert ticks(ax.yaxis) == ["x-delay", "shared-ttl", "poller"]
     assert list(ax.lines[1].get_xdata()) == list(comparison.table["p99"])
-    assert {"meets expectations", "fails", "lateness.p99 < 1s"} < set(legend(ax))
+    assert {"passes", "fails", "lateness.p99 < 1s"} < set(legend(ax))
     ax.clear()
     comparison.plot("peak_queues", ax=ax)
     assert [bar.get_width() for bar in ax.patches] == list(comparison.table["peak_queues"])

@@ -58,7 +58,7 @@ def _ranges(ax: Axes, summaries: list[Summary]) -> dict[str, Any]:
     passed = np.array([all(verdict["passed"] for verdict in each["expectations"]) for each in summaries])
     kinds = [("range", passed, SKY)]
     if summaries[0]["expectations"]:
-        kinds = [("meets expectations", passed, GREEN), ("fails", ~passed, RED)]
+        kinds = [("passes", passed, GREEN), ("fails", ~passed, RED)]
     for label, chosen, color in kinds:
         if chosen.any():
             ends = least[chosen], np.fmax(most, least)[chosen]

@@ -81,22 +81,25 @@ def count_axis(axis: Axis, values: Any = (), whole: bool = True) -> None:
 
 
 def limit(axis: Axis, values: Any, least_span: float = 1.0) -> None:
-    """Show zero and all `values`, with a margin. Call it once the scale is set."""
+    """Show zero, `values` and what was drawn before, with a margin. Call it once the scale is set."""
+    across = isinstance(axis, XAxis)
+    sharing = (axis.axes.get_shared_x_axes if across else axis.axes.get_shared_y_axes)().get_siblings(
+        axis.axes
+    )
+    values = np.concatenate([values, *(each.dataLim.get_points()[:, int(not across)] for each in sharing)])
     known = np.append(np.asarray(values, float)[np.isfinite(values)], 0)
     ends = np.array([known.min(), known.max() if known.any() else least_span])
     scale = axis.get_transform()
     low, high = scale.transform(ends)
     margins = np.array([low - 0.03 * (high - low), high + 0.06 * (high - low)])
-    (axis.axes.set_xlim if isinstance(axis, XAxis) else axis.axes.set_ylim)(
-        *scale.inverted().transform(margins)
-    )
+    (axis.axes.set_xlim if across else axis.axes.set_ylim)(*scale.inverted().transform(margins))
 
 
 def _spread_out(axis: Axis, values: Any, decades: list[float]) -> bool:
     sizes = np.abs(np.asarray(values, float))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     if len(sizes) == 0 or sizes.max() <= WIDE_RANGE * sizes.min():
-        return False
+        return axis.get_scale() == "symlog"  # as an earlier plot on a shared axis left it
     least = max(sizes.min(), sizes.max() / 1e7)
     linear_below = max((each for each in decades if each <= least), default=decades[0])
     (axis.axes.set_xscale if isinstance(axis, XAxis) else axis.axes.set_yscale)(
