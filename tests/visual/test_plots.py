@@ -126,6 +126,12 @@ def test_peaks_agree_with_the_summary(orders, ax):
     assert np.nanmax(orders.plot.lateness_over_time(ax=ax).lines[0].get_ydata()) == summary["lateness"]["max"]
 
 
+def test_backlog_shows_what_is_overdue_outside_its_queue(ax):
+    rabbitsim.run("head-of-line").plot.backlog(ax=ax)
+    assert legend(ax) == ["delayed", "overdue, anywhere"]
+    assert areas(ax)[1] == pytest.approx(55, abs=0.3)
+
+
 def test_backlog_of_many_queues_names_the_deepest_and_adds_up_the_rest(ax):
     names = [f"q{number}" for number in range(300)]
     scenario = ideal(
@@ -141,13 +147,13 @@ def test_backlog_of_many_queues_names_the_deepest_and_adds_up_the_rest(ax):
 
 def test_timeline_shows_where_the_time_went(ax):
     rabbitsim.run("head-of-line").plot.timeline(1, ax=ax)
-    assert legend(ax) == ["delayed", "late to its queue", "due"]
+    assert legend(ax) == ["delayed", "late to its queue", "due", "started"]
     assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(0, 5), (5, 55)]
 
 
 def test_timeline_ends_with_the_worst_lateness(orders, ax):
     labels = ticks(orders.plot.timeline(ax=ax).yaxis)
-    assert len(labels) == 16
+    assert 1 < len(labels) <= 16
     assert labels[-1].split(",")[0] == f"#{orders.messages['lateness'].idxmax()}"
 
 

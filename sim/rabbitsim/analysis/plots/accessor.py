@@ -76,8 +76,8 @@ class Plots:
         return binned.throughput(self._rows, bins, self._clock, ax)
 
     def backlog(self, *, ax: Axes | None = None) -> Axes:
-        """Messages that were delayed, ready in each of the deepest queues, and unacked."""
-        return levels.backlog(self._result.queues, self._result.broker, self._clock, ax)
+        """Messages that were delayed, ready in each of the deepest queues, unacked, and overdue."""
+        return levels.backlog(self._rows, self._result.queues, self._result.broker, self._clock, ax)
 
     def memory(self, *, ax: Axes | None = None) -> Axes:
         """The node's memory against its watermark. It takes a cost profile."""

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from rabbitsim.analysis.plots.scales import (
     WallClock,
-    count_axis,
     duration_axis,
     limit,
+    peaks_axis,
     round_step_s,
     time_axis,
 )
@@ -93,7 +93,7 @@ def throughput(rows: Rows, bins: Bins, clock: WallClock | None, ax: Axes | None)
         if counts.any()
     }
     _time_axis(ax, bins, clock, "time")
-    count_axis(ax.yaxis, whole=few)
+    peaks_axis(ax.yaxis, [most * scale, (done.max() or most) * scale], whole=few)
     limit(ax.yaxis, [most * scale])
     ax.set_ylabel("messages in each step" if few else f"messages/{unit}")
     return finish(ax, "Throughput", legend)

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from rabbitsim.analysis.plots.scales import WallClock, count_axis, limit, time_axis
+from rabbitsim.analysis.plots.binned import Bins
+from rabbitsim.analysis.plots.scales import WallClock, count_axis, limit, peaks_axis, time_axis
 from rabbitsim.analysis.plots.style import (
     BLUE,
     GREY,
     INK,
-    ORANGE,
     PALE,
     RED,
     SERIES,
@@ -22,13 +22,15 @@ from rabbitsim.analysis.plots.style import (
     finish,
     short,
 )
-from rabbitsim.analysis.rows import Array
+from rabbitsim.analysis.rows import Array, Rows
 from rabbitsim.analysis.timeline import NO_QUEUE, OTHER_QUEUES
 
 MOST_LINES = 5
 
 
-def backlog(queues: pd.DataFrame, broker: pd.DataFrame, clock: WallClock | None, ax: Axes | None) -> Axes:
+def backlog(
+    rows: Rows, queues: pd.DataFrame, broker: pd.DataFrame, clock: WallClock | None, ax: Axes | None
+) -> Axes:
     ax = canvas(ax)
     steps = len(broker)
     names = queues["queue"].iloc[::steps].tolist()
@@ -66,10 +68,14 @@ def backlog(queues: pd.DataFrame, broker: pd.DataFrame, clock: WallClock | None,
     noise = max(peak[backed_up].max(initial=0) / 2, broker["peak_delayed"].max() / 100)
     if unacked.sum(axis=0).max() >= noise:
         add("unacked", unacked.sum(axis=0), color=INK, linewidth=0.8, alpha=0.7)
+    # These also wait elsewhere: with the publisher, in a process's mailbox, or past their time in a wait queue.
+    overdue = _overdue(rows, Bins(round(edges[1] * 1e6), 0, steps))
+    if (overdue - peak[backed_up].sum(axis=0) - unacked.sum(axis=0)).max() > max(noise, overdue.max() / 10):
+        add("overdue, anywhere", overdue, color=RED, linestyle="--")
     if not legend:
         return blank(ax, "Backlog", "No message had to wait.")
     time_axis(ax.xaxis, clock)
-    count_axis(ax.yaxis, [*levels, 1] if max(levels) > 30 * min(levels) else ())
+    peaks_axis(ax.yaxis, levels)
     limit(ax.yaxis, levels)
     ax.set(xlim=(0, edges[-1]), ylabel="messages")
     return finish(ax, "Backlog", legend)
@@ -95,16 +101,18 @@ def memory(
     near = watermark_mb < 3 * used_mb.max()
     label = f"watermark ({_size(watermark_mb)}{'' if near else ', off the scale'})"
     legend[label] = ax.axhline(watermark_mb, color=RED, linestyle="--", linewidth=1)
-    blocked = np.diff(broker["blocked"].to_numpy(), prepend=0) > 0.01 * edges[1]
-    if blocked.any():
-        legend["publishers held back"] = ax.stairs(
-            0.04 * blocked, edges, fill=True, color=ORANGE, transform=ax.get_xaxis_transform()
-        )
     time_axis(ax.xaxis, clock)
     count_axis(ax.yaxis)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda megabytes, _: _size(megabytes)))
     ax.set(xlim=(0, edges[-1]), ylim=(0, 1.08 * max(used_mb.max(), near * watermark_mb, 1)))
     return finish(ax, "Memory", legend)
+
+
+def _overdue(rows: Rows, bins: Bins) -> Array:
+    """At the end of each bin, the copies that were due and had neither started nor been dropped."""
+    due = rows["due"]
+    left = np.maximum(np.fmin(rows["started"], rows["finished"]), due)
+    return np.cumsum(bins.total(bins.places(due)) - bins.total(bins.places(left)))
 
 
 def _edges(broker: pd.DataFrame) -> Array:

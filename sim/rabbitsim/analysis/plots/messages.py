@@ -51,7 +51,8 @@ def choose(frame: pd.DataFrame, messages: Iterable[int | str] | int | str | None
         return frame.iloc[:USUAL_ROWS], "The first messages"
     worst = int(np.nanargmax(rows["lateness"]))
     started = rows["started"]
-    before = np.flatnonzero((started <= started[worst]) & (rows["queue"] == rows["queue"][worst]))
+    in_its_way = (started <= started[worst]) & ~(rows["finished"] < rows["due"][worst])
+    before = np.flatnonzero(in_its_way & (rows["queue"] == rows["queue"][worst]))
     before = before[before != worst]
     if len(before) >= USUAL_ROWS:
         before = before[np.argpartition(started[before], 1 - USUAL_ROWS)[1 - USUAL_ROWS :]]
@@ -85,6 +86,8 @@ def draw(frame: pd.DataFrame, title: str, end_s: float, clock: WallClock | None,
         if (end - np.maximum(begin, left) > (right - left) / 1000).any()
     }
     [legend["due"]] = ax.plot(due, line, "|", color=INK, markersize=9, markeredgewidth=1.4)
+    if not np.isnan(rows["started"]).all():
+        [legend["started"]] = ax.plot(rows["started"], line, "o", color=INK, mfc="white", markersize=4)
     dropped = ~rows.ended("acked") & ~rows.ended("pending")
     if dropped.any():
         label = " or ".join(frame["outcome"][dropped].unique())

@@ -80,6 +80,11 @@ def count_axis(axis: Axis, values: Any = (), whole: bool = True) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: format_count(value)))
 
 
+def peaks_axis(axis: Axis, peaks: list[float], whole: bool = True) -> None:
+    """For curves from zero: logarithmic if the lowest would otherwise lie flat on the ground."""
+    count_axis(axis, [*peaks, 1] if max(peaks) > 30 * min(peaks) else (), whole)
+
+
 def limit(axis: Axis, values: Any, least_span: float = 1.0) -> None:
     """Show zero, `values` and what was drawn before, with a margin. Call it once the scale is set."""
     across = isinstance(axis, XAxis)

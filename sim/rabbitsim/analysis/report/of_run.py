@@ -63,7 +63,7 @@ def _pictures(result: Plottable) -> Iterator[Picture]:
     yield picture(plot.throughput, "A backlog grows wherever messages fall due faster than they are acked.")
     if "memory" in summary:
         yield picture(plot.memory, "At the watermark the broker blocks its publishers.")
-    height_in = rows_height_in(min(summary["copies"], messages.USUAL_ROWS), messages.ROW_IN)
+    height_in = rows_height_in(len(messages.choose(result._frame, None)[0]), messages.ROW_IN)
     yield picture(plot.timeline, "Where single messages spent their time.", height_in)
     yield picture(plot.topology, "The ways that messages took.", topology.height_in(result._flows))
 
