@@ -33,7 +33,7 @@ from rabbitsim.core.process import Process
 from rabbitsim.core.publishing import checked_envelope, new_message
 from rabbitsim.core.queue import Queue
 from rabbitsim.core.replies import REPLY_TO, ReplyQueue
-from rabbitsim.core.timeouts import DOZE_US
+from rabbitsim.core.timeouts import DOZE_US, Watch
 from rabbitsim.core.transaction import Transaction
 from rabbitsim.core.unacked import Unacked
 
@@ -60,7 +60,7 @@ class Channel(Declaring):
         self.number = number
         self.client = client
         self.is_open = True
-        self.woke_us = node.clock.now_us
+        self.watch = Watch(node.clock.now_us)
         self.sender = Sender(node.clock.next_order())
         self.unacked = Unacked()
         self.consumers: dict[str, Consumer] = {}
@@ -284,6 +284,7 @@ class Channel(Declaring):
         number = self.node.ledger.consumers.number(self.consumer_name or tag or self.connection.name)
         consumer = Consumer(self, queue, tag, number, no_ack)
         consumer.timeout_us = self.node.watchdog.timeout_us(queue, arguments)
+        self.watch.shortest_us = min(self.watch.shortest_us, consumer.timeout_us)
         return consumer
 
     def basic_cancel(self, consumer_tag: str) -> None:
@@ -370,8 +371,8 @@ class Channel(Declaring):
         consumer.queue.tally.unacked += 1
         now_us = message.delivered_us
         if now_us - self._busy_us > DOZE_US and self.unacked.count == 0:
-            self.woke_us = now_us
-        if now_us + consumer.timeout_us < self.node.watchdog.due_us:
+            self.watch.woke_us = now_us
+        if now_us + consumer.timeout_us < self.watch.check_us:
             self.node.watchdog.watch(self, now_us + consumer.timeout_us)
         return self.unacked.add(consumer, message)
 

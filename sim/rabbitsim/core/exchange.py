@@ -42,7 +42,8 @@ class Binding:
 class Branch:
     """A node of the index of binding keys. Lookups cost nothing for the bindings that do not match."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_hash: bool) -> None:
+        self.is_hash = is_hash  # once reached, it goes on matching
         self.children: dict[str, Branch] = {}
         self.bindings: dict[object, Binding] = {}
         self.visit: i64 = -1
@@ -64,7 +65,7 @@ class Exchange:
         self.alternate: str | None = None
         self.bindings: dict[object, Binding] = {}
         self.plugin_number: i32 = -1
-        self._root = Branch()
+        self._root = Branch(False)
         self._visit: i64 = 0
 
     def bind(self, binding: Binding) -> None:
@@ -73,7 +74,7 @@ class Exchange:
         for word in self._path(binding.key):
             child = branch.children.get(word)
             if child is None:
-                child = branch.children[word] = Branch()
+                child = branch.children[word] = Branch(word == "#")
             branch = child
         branch.bindings[binding.identity] = binding
 
@@ -121,33 +122,30 @@ class Exchange:
 
     def _topic_ends(self, words: list[str]) -> list[Branch]:
         """Follow every pattern at once, word by word, so that no run of `#` makes the search exponential."""
-        current: list[Branch] = []
-        hashes: list[Branch] = []  # once reached, a `#` goes on matching
+        ends: list[Branch] = []
+        reached: list[Branch] = []  # by each word in turn; those from `first` on are by the latest
+        first: i64 = 0
         self._visit += 1
-        self._reach(self._root, current, hashes, False)
+        self._reach(self._root, reached, ends)
         for word in words:
-            following: list[Branch] = []
+            last: i64 = len(reached)
+            if first == last:
+                break
             self._visit += 1
-            for branch in list(hashes):
-                self._reach(branch, following, hashes, False)
-            for branch in current:
-                self._reach(branch.children.get(word), following, hashes, False)
-                self._reach(branch.children.get("*"), following, hashes, False)
-            if not following:
-                return following
-            current = following
-        return current
+            for place in range(first, last):
+                branch = reached[place]
+                if branch.is_hash:
+                    self._reach(branch, reached, ends)
+                self._reach(branch.children.get(word), reached, ends)
+                self._reach(branch.children.get("*"), reached, ends)
+            first = last
+        return ends + reached[first:]
 
-    def _reach(
-        self, branch: Branch | None, reached: list[Branch], hashes: list[Branch], is_hash: bool
-    ) -> None:
-        if branch is None or branch.visit == self._visit:
-            return
-        branch.visit = self._visit
-        reached.append(branch)
-        if is_hash and branch not in hashes:
-            hashes.append(branch)
-        self._reach(branch.children.get("#"), reached, hashes, True)
+    def _reach(self, branch: Branch | None, reached: list[Branch], ends: list[Branch]) -> None:
+        while branch is not None and branch.visit != self._visit:
+            branch.visit = self._visit
+            (ends if branch.is_hash and not branch.children else reached).append(branch)
+            branch = branch.children.get("#")
 
 
 def check_type(type: str, rules: Rules) -> None:

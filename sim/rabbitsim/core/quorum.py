@@ -241,8 +241,9 @@ class QuorumQueue(Queue):
             consumer.prefetch = MOST_PREFETCH
         if consumer.unacked > 0:
             self._lingering -= 1
-        if [each.queue for each in consumer.channel.consumers.values()].count(self) > 1:
-            self._shares_channels = True
+        if self.consumers and not self._shares_channels:
+            neighbours = [each.queue for each in consumer.channel.consumers.values()]
+            self._shares_channels = neighbours.count(self) > 1
         super().subscribe(consumer)
 
     def unsubscribe(self, consumer: Consumer) -> None:

@@ -23,6 +23,17 @@ DOZE_US: Final = 1_000_000  # with none for this long it sleeps, and counts its 
 
 
 @final
+class Watch:
+    """What the watchdog knows of one channel."""
+
+    def __init__(self, woke_us: i64) -> None:
+        self.woke_us = woke_us
+        self.check_us: i64 = NEVER
+        self.shortest_us: i64 = NEVER  # of the timeouts that its consumers have had
+        self.first_tag: i64 = 1  # no earlier delivery can still time out
+
+
+@final
 class Watchdog(Timer):
     def __init__(self, node: Node) -> None:
         super().__init__()
@@ -43,10 +54,14 @@ class Watchdog(Timer):
 
     def watch(self, channel: Channel, deadline_us: i64) -> None:
         if not self.node.rules.queues_time_consumers_out:
-            deadline_us = max(deadline_us, channel.woke_us + 1)
-            deadline_us += (channel.woke_us - deadline_us) % TICK_US
-        if deadline_us < self.due_us:
-            self.node.clock.arm(self, deadline_us)
+            deadline_us = max(deadline_us, channel.watch.woke_us + 1)
+            deadline_us += (channel.watch.woke_us - deadline_us) % TICK_US
+        channel.watch.check_us = min(channel.watch.check_us, deadline_us)
+        self._wake_by(deadline_us)
+
+    def _wake_by(self, due_us: i64) -> None:
+        if due_us < self.due_us:
+            self.node.clock.arm(self, due_us)
 
     def follow_policies(self) -> None:
         """A channel looks the timeout up at each check, while a queue keeps the one that a consumer came with."""
@@ -55,6 +70,7 @@ class Watchdog(Timer):
         for channel in self.node.channels():
             for consumer in [*channel.consumers.values(), *channel.unacked.consumers(NEVER)]:
                 consumer.timeout_us = self.timeout_us(consumer.queue, {})
+                channel.watch.shortest_us = min(channel.watch.shortest_us, consumer.timeout_us)
             if channel.unacked.count > 0:
                 self.watch(channel, self.node.clock.now_us + 1)
 
@@ -66,12 +82,18 @@ class Watchdog(Timer):
                 if channel.unacked.count > 0:
                     self._busy = channel
                     return False
+        for channel in self.node.channels():
+            channel.watch.check_us = NEVER
         self.due_us = NEVER
         return True
 
     def fire(self) -> None:
         self.due_us = NEVER
         for channel in self.node.channels():
+            if channel.watch.check_us > self.node.clock.now_us:
+                self._wake_by(channel.watch.check_us)
+                continue
+            channel.watch.check_us = NEVER
             if self.node.rules.queues_time_consumers_out:
                 self._take_back_overdue(channel)
             else:
@@ -89,7 +111,7 @@ class Watchdog(Timer):
         oldest = channel.unacked.consumer(channel.unacked.oldest_tag)
         if oldest is None:
             return
-        is_tick = now_us > channel.woke_us and (now_us - channel.woke_us) % TICK_US == 0
+        is_tick = now_us > channel.watch.woke_us and (now_us - channel.watch.woke_us) % TICK_US == 0
         if is_tick and self._deadline_us(channel, channel.unacked.oldest_tag) <= now_us:
             for message in channel.unacked.messages_of(None):
                 held_us = now_us - message.delivered_us
@@ -99,8 +121,11 @@ class Watchdog(Timer):
             _time_out(channel, oldest.timeout_us)
             return
         earliest_us: i64 = NEVER
-        for tag in channel.unacked.tags(NEVER):
-            earliest_us = min(earliest_us, self._deadline_us(channel, tag))
+        for tag in range(channel.unacked.oldest_tag, channel.unacked.next_tag):
+            if channel.unacked.consumer(tag) is not None:
+                earliest_us = min(earliest_us, self._deadline_us(channel, tag))
+                if _none_due_before(channel, tag, earliest_us):
+                    break
         if earliest_us != NEVER:
             self.watch(channel, max(earliest_us, now_us + 1))
 
@@ -108,13 +133,18 @@ class Watchdog(Timer):
         now_us = self.node.clock.now_us
         queues: dict[str, Queue] = {}
         uncancellable: Consumer | None = None  # a get, or one that its client has cancelled
-        for tag in channel.unacked.tags_of(None):
+        watch = channel.watch
+        watch.first_tag = max(watch.first_tag, channel.unacked.oldest_tag)
+        for tag in range(watch.first_tag, channel.unacked.next_tag):
             consumer, message = channel.unacked.consumer(tag), channel.unacked.message(tag)
             if consumer is None or message is None or consumer.timeout_us == NEVER:
+                watch.first_tag += i64(tag == watch.first_tag)
                 continue
             held_us = now_us - message.delivered_us
             if held_us < consumer.timeout_us:
                 self.watch(channel, message.delivered_us + consumer.timeout_us)
+                if _none_due_before(channel, tag, watch.check_us):
+                    break
                 continue
             queue = queues[consumer.queue.name] = consumer.queue
             self.node.journal.report(
@@ -132,6 +162,12 @@ class Watchdog(Timer):
             _time_out(channel, uncancellable.timeout_us)
         for queue in queues.values():
             queue.run()
+
+
+def _none_due_before(channel: Channel, tag: i64, time_us: i64) -> bool:
+    """Whether no delivery after this one can time out sooner."""
+    message = channel.unacked.message(tag)
+    return message is not None and message.delivered_us + channel.watch.shortest_us >= time_us
 
 
 def _time_out(channel: Channel, timeout_us: i64) -> None:
