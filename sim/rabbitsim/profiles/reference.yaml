@@ -12,51 +12,51 @@ node:
   idle_mb: 146.0
   watermark_mb: 14400.0
   latency_us: 100.0
-  mailbox_bytes: 8160.0
-  long_mailbox: 20900.0
+  mailbox_bytes: 8420.0
+  long_mailbox: 34500.0
 channel:
-  publish_us: 18.4
-  deliver_us: 7.58
-  us_per_kb: 4.52
+  publish_us: 20.2
+  deliver_us: 6.11
+  us_per_kb: 5.29
 plugin:
-  store_us: 23.5
-  store_us_per_kb: 5.23
-  store_us_per_tie: 1.63
-  release_us: 23.9
-  message_bytes: 1500
-  heap_messages: 10000
-  heap_bytes: 3000
+  store_us: 18.3
+  store_us_per_kb: 5.35
+  store_us_per_tie: 2.34
+  release_us: 24.6
+  message_bytes: 2350.0
+  heap_messages: 10000.0
+  heap_bytes: 1700.0
 classic:
-  write_us: 26.9
-  transient_write_us: 24.2
-  us_per_kb: 3.39
-  priority_us: 19.1
-  write_us_per_level: 1.51
-  read_us: 22.1
-  take_us_per_level: 0.731
-  deliver_us: 5.52
-  dead_letter_us: 57.8
-  long_mailbox_us_per_level: 40.9
+  write_us: 27.9
+  transient_write_us: 25.1
+  us_per_kb: 2.79
+  priority_us: 17.5
+  write_us_per_level: 1.52
+  read_us: 22.8
+  take_us_per_level: 0.85
+  deliver_us: 5.17
+  dead_letter_us: 57.6
+  long_mailbox_us_per_level: 47.7
   declare_us: 2000.0
-  message_bytes: 31.0
-  cached_messages: 4790.0
-  cached_message_bytes: 6170.0
-  dead_letter_bytes: 2750.0
+  message_bytes: 25.7
+  cached_messages: 4660.0
+  cached_message_bytes: 6180.0
+  dead_letter_bytes: 2700.0
   queue_bytes: 60000.0
 quorum:
-  write_us: 23.3
-  transient_write_us: 23.3
+  write_us: 23.6
+  transient_write_us: 23.6
   us_per_kb: 7.0
   priority_us: 0.0
   write_us_per_level: 0.0
   read_us: 0.0
   take_us_per_level: 0.0
-  deliver_us: 13.6
-  dead_letter_us: 33.1
-  long_mailbox_us_per_level: 5.69
+  deliver_us: 13.4
+  dead_letter_us: 33.3
+  long_mailbox_us_per_level: 5.84
   declare_us: 10000.0
-  message_bytes: 290.0
+  message_bytes: 284.0
   cached_messages: 500000.0
-  cached_message_bytes: 564.0
-  dead_letter_bytes: 445.0
+  cached_message_bytes: 542.0
+  dead_letter_bytes: 463.0
   queue_bytes: 66000.0
