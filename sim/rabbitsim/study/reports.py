@@ -47,11 +47,13 @@ def comparison_page(comparison: "Comparison") -> Page:
     }
     height_in = rows_height_in(len(trials), ROW_IN)
     passed = [trial.passed for trial in trials.values()] if scenario.expect else []
+    tried = f"{len(trials)} {'strategy' if len(trials) == 1 else 'strategies'}"
     return Page(
         title=comparison.title,
         description=scenario.description,
         tone="neutral" if not scenario.expect else "good" if comparison.passed else "bad",
-        verdict=comparison.conclusion,
+        verdict=f"The expectations are met by {sum(passed)} of {tried}" if passed else f"{tried} compared",
+        conclusion=comparison.conclusion,
         headlines=[("expected", line) for line in scenario.expect],
         overview=page.Table("Strategies", *comparison.cells(), passed),
         remarks=remarks,

@@ -111,21 +111,21 @@ def lateness(rows: Rows, bins: Bins, clock: WallClock | None, ax: Axes | None) -
         np.maximum.at(worst, places, seconds)
         mean = bins.total(places, seconds) / counts
     series = {
-        "worst": (np.where(counts > 0, worst[1:-1], np.nan), ORANGE),
-        "mean": (mean, GREEN),
-        "earliest": (earliest[1:-1], GREY),
+        "worst": (np.where(counts > 0, worst[1:-1], np.nan), ORANGE, 2.4),
+        "mean": (mean, GREEN, 1.2),
+        "earliest": (earliest[1:-1], GREY, 1.2),
     }
     middles, legend = bins.edges[:-1] + bins.step_us / 2e6, {}
-    for label, (values, color) in series.items():
+    for label, (values, color, width) in series.items():
         known = np.pad(np.isfinite(values), 1)
         if known.any():
-            alone = known[1:-1] & ~known[:-2] & ~known[2:]  # no line reaches these
+            ends = known[1:-1] & ~(known[:-2] & known[2:])  # a line alone would not show a single bin
             [legend[label]] = ax.plot(
-                middles, values, "o-", color=color, markersize=4, markevery=alone, lw=1.3
+                middles, values, "o-", color=color, lw=width, ms=2 + width, markevery=ends
             )
     if not legend:
         return blank(ax, title, "No message that was due in this time started.")
-    drawn = np.concatenate([values for values, _ in series.values()])
+    drawn = np.concatenate([values for values, *_ in series.values()])
     _time_axis(ax, bins, clock, "due at")
     sizes = np.abs(drawn[np.abs(drawn) > 0])
     duration_axis(ax.yaxis, np.quantile(sizes, [0.25, 1]) if len(sizes) else ())

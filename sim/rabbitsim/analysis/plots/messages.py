@@ -93,7 +93,7 @@ def draw(frame: pd.DataFrame, title: str, end_s: float, clock: WallClock | None,
         label = " or ".join(frame["outcome"][dropped].unique())
         [legend[label]] = ax.plot(finished[dropped], line[dropped], "x", color=RED, markeredgewidth=1.6)
     ax.set_yticks(line, _labels(frame), fontsize=8)
-    ax.set(ylim=(len(frame) - 0.4, -0.6), xlim=(left, right))
+    ax.set(ylim=(max(len(frame), 3) - 0.4, -0.6), xlim=(left, right))
     ax.grid(False, axis="y")
     ax.tick_params(axis="y", length=0)
     time_axis(ax.xaxis, clock)

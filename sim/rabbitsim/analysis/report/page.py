@@ -51,6 +51,7 @@ class Page:
     description: str
     tone: Tone
     verdict: str
+    conclusion: str = ""
     checks: Sequence[Check] = ()
     headlines: Sequence[tuple[str, str]] = ()
     overview: Table | None = None
