@@ -42,10 +42,11 @@ def extensions():
     modules = mypycify([*flags, *paths], opt_level="3", debug_level="0", group_name="rabbitsim.compiled")
     if sys.platform != "win32":
         for module in modules:
-            # The first lets the compiler inline across the shared library's functions.
+            # The first two let the compiler inline across the shared library's functions.
             module.extra_compile_args = [
                 *module.extra_compile_args,
                 "-fno-semantic-interposition",
+                "-fvisibility=hidden",
                 "-Wno-error",
             ]
     return modules

@@ -88,7 +88,7 @@ class Plugin(Station):
         due_us = now_us + message.delay_ms * 1000
         process = self.process
         if process is not None:
-            due_us += max(now_us, process.free_us, message.handled_us) - now_us
+            due_us += max(max(process.free_us, message.handled_us) - now_us, 0)
             self._pay_for_storing(process, message, due_us // 1000)
         order = self.clock.next_order()
         self.wheel.add(message, now_us, due_us, order)
@@ -105,8 +105,8 @@ class Plugin(Station):
         """Its table keeps a list for each millisecond, and a new entry is compared with all on its list."""
         slot = due_ms & (TIE_SLOTS - 1)
         entry = self._ties[slot]
-        ties = entry & MOST_TIES if entry >> 8 == due_ms else 0
-        self._ties[slot] = due_ms << 8 | min(ties + 1, MOST_TIES)
+        ties: i64 = entry & MOST_TIES if entry >> 8 == due_ms else 0
+        self._ties[slot] = due_ms << 8 | (ties + i64(ties < MOST_TIES))
         costs, size = process.machine.costs, i64(message.size)
         process.handle(
             message, costs.store_ns + ties * costs.store_ns_per_tie + (costs.store_ns_per_kb * size >> 10)

@@ -313,7 +313,8 @@ class Queue(Station):
             if message.traced:
                 journal.hop(message, "head-of-line-blocking", self.name, str(self._blocker))
         if self.work is not None:
-            lag_us = self.clock.now_us - max(message.expires_us, self._blocked_until_us, self.node.started_us)
+            free_us = max(self._blocked_until_us, self.node.started_us)
+            lag_us = self.clock.now_us - max(message.expires_us, free_us)
             self.node.note_lag("queue-overloaded", self.name, message, lag_us)
 
     def note_head_left(self, message: Message, time_us: i64) -> None:
