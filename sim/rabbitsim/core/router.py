@@ -49,12 +49,14 @@ class Router:
         self.node = node
         self._epoch: i64 = 0
         self._routes = vec[Route]()
+        self._indexes: dict[object, int] = {}
 
     def forget(self) -> None:
         """The topology has changed."""
         self._epoch += 1
         if len(self._routes) > 0:
             self._routes = vec[Route]()
+            self._indexes.clear()
 
     def route(self, message: Message, start: Exchange | None) -> Route:
         """From `start`, or else from the exchange on the envelope. An envelope always has the same start."""
@@ -70,11 +72,18 @@ class Router:
                 envelope.route_epoch = self._epoch
                 envelope.route_now = envelope.route_delayed = -1
             if delayed:
-                envelope.route_delayed = len(self._routes)
+                envelope.route_delayed = self._keep(route)
             else:
-                envelope.route_now = len(self._routes)
-            self._routes = append(self._routes, route)
+                envelope.route_now = self._keep(route)
         return route
+
+    def _keep(self, route: Route) -> i64:
+        """Its index. Many keys lead to the same few places, and one route for each stays in the cache."""
+        places = (route.start, route.passed, route.reaches_queue, *route.queues, None, *route.delays)
+        index: i64 = self._indexes.setdefault((places, *(route.cycles or ())), len(self._routes))
+        if index == len(self._routes):
+            self._routes = append(self._routes, route)
+        return index
 
     def explore(self, envelope: Envelope, start: Exchange | None, delayed: bool) -> Route:
         exchanges = self.node.exchanges
@@ -133,7 +142,7 @@ class Router:
         queues: i64 = len(route.queues)
         if delays > 0 and message.delay_ms == UNREADABLE_DELAY:
             node.finish(message, UNROUTABLE)
-            raise AmqpError(INTERNAL_ERROR, "the x-delay header is a string that is not a number")
+            raise AmqpError(INTERNAL_ERROR, "the x-delay header is null, or a string that is not a number")
         if message.delay_ms > LONGEST_DELAY_MS and route.passed is not None:
             node.journal.report("delay-overflow", route.passed.name, message, "", message.delay_ms * 1000)
         # The original goes last, so that every copy is taken before it changes.

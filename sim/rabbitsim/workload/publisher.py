@@ -15,6 +15,8 @@ from rabbitsim.workload.address import Address, publish
 from rabbitsim.workload.column import Tape
 from rabbitsim.workload.sender import Sender
 
+WARM: Final = 32
+CACHED_ADDRESSES: Final = 2000
 LAST: Final = NEVER // 2  # publishes come after the other events of their instant, in order of number
 
 
@@ -45,6 +47,14 @@ class Script:
         self.priority = priority
         self.size = size
         self.service_us = service_us
+        self._warmth: i64 = 0
+
+    def address_of(self, index: i64) -> Address:
+        if index & (WARM - 1) == 0 and len(self.addresses) > CACHED_ADDRESSES:
+            # Reading the next ones in one tight loop lets their cache misses overlap.
+            for ahead in range(index, min(index + WARM, self.count)):
+                self._warmth ^= self.addresses[self.address.at(ahead)].envelope.route_epoch
+        return self.addresses[self.address.at(index)]
 
     def message(self, index: i64, address: Address) -> Message:
         number = i32(self.number.at(index))
@@ -69,7 +79,7 @@ class Publisher(Sender):
     def write_pending(self) -> None:
         script = self.script
         for index in range(self.sent, script.count):
-            message = script.message(index, script.addresses[script.address.at(index)])
+            message = script.message(index, script.address_of(index))
             self.node.ledger.write(message, PENDING, UNSET)
 
     def fire(self) -> None:
@@ -78,7 +88,7 @@ class Publisher(Sender):
             return
         if channel.process is not None and self.is_held_back(channel, channel.process):
             return
-        address = self.script.addresses[self.script.address.at(self.sent)]
+        address = self.script.address_of(self.sent)
         message = self.next_message(address)
         if channel.process is not None:
             self.note_lag(message, self.script.at_us.at(self.sent - 1))
