@@ -44,6 +44,8 @@ class Generator:
             ["untimed"] * (1 if plugin else 5) + ["timed"] * (8 if plugin else 4) + ["restart"]
         )
         self.ttls_ms = {"untimed": [], "timed": TTLS_MS, "restart": [BACK_UP_S * 1000 + 6000]}[self.shape]
+        if plugin and self.ttls_ms:  # two lengths of delay would often end within milliseconds of each other
+            self.ttls_ms = [self.pick(self.ttls_ms)]
         self.oddness = self.pick([0, 0, 0.03, 0.1, 0.35])
         self.quorum_share = self.pick([0, 0, 0.5, 1, 1])
         self.tastes: dict[str, float] = {}

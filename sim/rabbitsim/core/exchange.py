@@ -61,7 +61,7 @@ class Exchange:
         self.internal = internal
         self.arguments = arguments
         self.delays = type == DELAYED
-        self.routes_as: str = arguments["x-delayed-type"] if type == DELAYED else type
+        self.routes_as: str = _delayed_type(arguments) if type == DELAYED else type
         self.alternate: str | None = None
         self.bindings: dict[object, Binding] = {}
         self.plugin_number: i32 = -1
@@ -159,7 +159,11 @@ def check_type(type: str, rules: Rules) -> None:
     raise AmqpError(PRECONDITION_FAILED, f"unknown exchange type '{type}'{hint}")
 
 
+def _delayed_type(arguments: Table) -> str:
+    return next((type for type in TYPES if same_value(type, arguments.get("x-delayed-type"))), "")
+
+
 def check_delayed_type(arguments: Table) -> None:
-    if arguments.get("x-delayed-type") not in TYPES:
+    if _delayed_type(arguments) == "":
         reason = f"Invalid argument, 'x-delayed-type' must be an existing exchange type: {', '.join(TYPES)}"
         raise AmqpError(PRECONDITION_FAILED, reason)

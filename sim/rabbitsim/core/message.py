@@ -12,7 +12,7 @@ from rabbitsim.core.fields import Long
 
 UNSET: Final = -1
 LONGEST_DELAY_MS: Final = 2**32 - 1
-UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` string that is not a number
+UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` that is null, or a string that is not a number
 
 # Which headers tell of earlier deliveries.
 NO_COUNT: Final = 0

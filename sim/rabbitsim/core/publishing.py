@@ -117,7 +117,9 @@ def expiration_ms(properties: Table) -> i64:
 def delay_ms(properties: Table) -> i64:
     """The `x-delay` header as the plugin reads it, or 0."""
     headers = properties.get("headers")
-    value = headers.get("x-delay") if headers else None
+    value = headers.get("x-delay", 0) if headers else 0
+    if value is None:
+        return UNREADABLE_DELAY
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     if isinstance(value, str):

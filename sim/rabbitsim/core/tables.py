@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Final
 
 from rabbitsim.core.envelope import Table
-from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.errors import INTERNAL_ERROR, PRECONDITION_FAILED, AmqpError
 from rabbitsim.core.fields import (
     Byte,
     Float32,
@@ -114,6 +114,8 @@ def require_same_argument(name: str, received: Table, current: Table, subject: s
         if name in received or name in current:
             raise _inequivalent(name, subject, _described(received, name), _described(current, name))
     elif not same_value(new, old):
+        if isinstance(new, Decimal) or isinstance(old, Decimal):  # the broker fails to word its refusal
+            raise AmqpError(INTERNAL_ERROR, f"inequivalent arg '{name}' for {subject}: one is a decimal")
         raise _inequivalent(name, subject, f"'{_spelled(new)}'", f"'{_spelled(old)}'")
 
 
