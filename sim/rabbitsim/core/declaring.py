@@ -112,9 +112,7 @@ class Declaring:
     def queue_unbind(self, queue: str, exchange: str, routing_key: str, arguments: Table) -> None:
         binding = self._binding(queue, exchange, routing_key, arguments)
         found = self.node.queues.get(binding.destination)
-        if found is not None and (
-            self.node.rules.unbind_checks_lock_first or binding.identity in found.bindings
-        ):
+        if found is not None and binding.identity in found.bindings:
             self.topology.queue(binding.destination, self.connection)
             self.topology.unbind(binding)
 

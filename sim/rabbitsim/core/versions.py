@@ -51,7 +51,6 @@ class Rules:
         self.trusts_published_deaths = not since_4_0
         # Direct replies take delivery tags, count as routed, wait for a commit, and can be dead letters.
         self.replies_are_queued = since_4_0
-        self.unbind_checks_lock_first = since_4_0  # before, only if there is such a binding
         self.refuses_binding_replies = since_4_3
 
         self.quorum_priorities: i64 = (
