@@ -289,3 +289,57 @@ def test_sampling_leaves_the_counts_of_priority_findings_as_they_are(monkeypatch
     monkeypatch.setattr(priorities, "SAMPLE", 100)
     assert found() == whole
     assert {"priority-ineffective", "starvation"} <= {finding.code for finding in whole}
+
+
+def busy(seed, count, rate, service, priority=None):
+    app = sends(
+        count=count, arrivals={"poisson": f"{rate}/s"}, **({"priority": priority} if priority else {})
+    )
+    return play(
+        seed=seed, queues=PRIORITIES, publishers={"app": app}, worker={"prefetch": 1, "service": service}
+    )
+
+
+def test_uneven_work_is_no_growing_backlog():
+    service = {"lognormal": {"mean": "1s", "sd": "3s"}}
+    assert [code for seed in range(20) for code in codes(busy(seed, 200, 0.8, service))] == []
+
+
+def test_a_stable_priority_queue_starves_nobody_and_an_overloaded_one_does():
+    service, priority = {"exponential": "1s"}, {"choice": {1: 1, 5: 1}}
+    assert [code for seed in range(10) for code in codes(busy(seed, 2000, 0.95, service, priority))] == []
+    assert codes(busy(1, 2000, 1.5, service, priority)) == ["backlog-growing", "starvation"]
+
+
+def test_a_small_even_overload_is_found():
+    result = play(publishers={"app": sends(count=30, arrivals={"every": "1s"})}, worker={"service": "2s"})
+    assert only(result, "backlog-growing").count == 15
+
+
+def test_an_overload_in_a_fifth_of_the_run_is_found():
+    publishers = {
+        "usual": sends(count=500, arrivals={"every": "2s"}),
+        "peak": sends(count=200, arrivals={"every": "1s"}, start="300s"),
+    }
+    assert only(play(publishers=publishers, worker={"service": "1s"}), "backlog-growing").count > 90
+
+
+def test_a_late_consumer_that_has_caught_up_is_healthy_whenever_the_run_ends():
+    worker = {"start": "100s", "service": "400ms", "prefetch": 1}
+    result = play(
+        publishers={"app": sends(count=400, arrivals={"every": "1s"})}, worker=worker, until="250.1s"
+    )
+    assert (outcomes(result)["pending"], codes(result)) == (1, [])
+
+
+def test_a_ladder_that_rounds_a_delay_down_to_nothing_does_not_ignore_it():
+    app = sends(
+        count=50, delay={"choice": {"500ms": 1, "2500ms": 1}}, delay_with={"ladder": {"style": "celery"}}
+    )
+    result = play(publishers={"app": app})
+    assert (result.summary["early"], codes(result)) == (50, [])
+
+
+def test_ignored_delays_of_several_publishers_are_one_finding():
+    result = play(publishers={"one": sends(count=2, delay="1s"), "other": sends(count=3, delay="1min")})
+    assert only(result, "delay-ignored").count == 5

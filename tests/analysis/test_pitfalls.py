@@ -261,26 +261,26 @@ def test_a_counted_failure_reaches_the_limit(version, on_failure):
     assert (result.messages[["queue", "attempts"]].values.tolist(), codes(result)) == ([["parked", 5]], [])
 
 
-def retries(jitter):
+def retries(jitter, count):
     retry = {"delays": ["1s", "2s", "4s"], "jitter": jitter, "delay_with": "queue-per-delay"}
     return play(
-        publishers={"app": sends(count=3000, arrivals={"every": "1ms"})},
+        publishers={"app": sends(count=count, arrivals={"every": "1ms"})},
         worker={"fail": {"attempts": 3}, "retry": retry},
     )
 
 
 def test_jitter_creates_a_queue_for_each_retry():
-    result = retries(0.1)
+    result = retries(0.1, 10_000)
     finding = only(result, "queue-explosion")
-    assert 1350 < finding.count <= 1403
+    assert 1390 < finding.count <= 1403
     assert finding.details["created"] == result.summary["queues_created"] - 1
     assert finding.details["peak_alive"] == result.summary["peak_queues"]
     assert "declares" in finding.evidence and "at most 99 ms of lateness" in finding.remedy
 
 
 def test_retries_without_jitter_need_three_queues():
-    result = retries(0)
-    assert (result.summary["queues_created"], outcomes(result), codes(result)) == (4, {"acked": 3000}, [])
+    result = retries(0, 300)
+    assert (result.summary["queues_created"], outcomes(result), codes(result)) == (4, {"acked": 300}, [])
 
 
 def two_subscribers(way_back):

@@ -72,7 +72,7 @@ class Record:
     published: int
     incidents: dict[str, list[Incident]]
     queues: dict[str, QueueFacts]
-    """Of those that still exist and had a consumer or an incident."""
+    """Of those that still exist and had a consumer or an incident, or hold messages with no TTL of theirs."""
     standing: list[Finding]
     """About the topology alone."""
     peak_queues: int
@@ -124,7 +124,9 @@ def take_record(
         published=node.ledger.scripted + len(node.ledger.ids),
         incidents=incidents,
         queues={
-            name: _facts(queue) for name, queue in node.queues.items() if queue.consumed or name in subjects
+            name: _facts(queue)
+            for name, queue in node.queues.items()
+            if queue.consumed or name in subjects or (queue.settings.ttl_us == NEVER and queue.ready)
         },
         standing=[*left_out, *standing_findings(node)],
         peak_queues=history.peak_queues,

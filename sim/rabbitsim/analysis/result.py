@@ -24,12 +24,13 @@ from rabbitsim.findings import Finding
 from rabbitsim.profiles import load_profile
 from rabbitsim.scenario import Scenario, load_scenario
 from rabbitsim.scenario.load import ScenarioSource
-from rabbitsim.simulation import Progress, Run, simulate
+from rabbitsim.simulation import Progress, Run, collecting_afterwards, simulate
 
 if TYPE_CHECKING:
     from rabbitsim.analysis.plots.accessor import Plots
 
 
+@collecting_afterwards()
 def run(
     source: ScenarioSource, overrides: Mapping[str, Any] | None = None, progress: Progress | None = None
 ) -> "Result":
@@ -81,9 +82,8 @@ class Result:
         result = cls(frame, record.timeline, run.scenario, run.traffic.origin, [])
         result._record = record
         result._wiring = Wiring.of_run(run)
-        if (
-            run.scenario.expect
-        ):  # a line that names no figure is bad input now, and no rows are needed to tell
+        # A line that names no figure is bad input now, and no rows are needed to tell.
+        if run.scenario.expect:
             summarise(Rows(frame, slice(0)), record, run.scenario, record.standing)
         return result
 

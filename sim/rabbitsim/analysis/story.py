@@ -14,7 +14,7 @@ from rabbitsim.analysis.wording import counted, exchange_named, span
 from rabbitsim.core.journal import MOST_HOPS
 from rabbitsim.errors import InputError, shown
 from rabbitsim.scenario import Scenario
-from rabbitsim.simulation import simulate
+from rabbitsim.simulation import collecting_afterwards, simulate
 from rabbitsim.units import format_duration
 
 FIRST_LINES, LAST_LINES = 60, 15  # of a longer story
@@ -83,6 +83,7 @@ def find_message(frame: pd.DataFrame, message: object, id: object) -> int:
     )
 
 
+@collecting_afterwards()
 def replayed_hops(scenario: Scenario, frame: pd.DataFrame, number: int) -> list[Hop]:
     """Run the seeded scenario again, with one message traced."""
     run = simulate(scenario, traced=number)

@@ -1,10 +1,8 @@
 """Runs a scenario to its end."""
 
 import calendar
-import gc
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +17,11 @@ from rabbitsim.profiles import Profile, load_profile
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.traffic import Traffic, sample
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
+from rabbitsim.simulation.collector import collecting_afterwards
 from rabbitsim.simulation.declare import declare_topology
 from rabbitsim.simulation.stage import Stage
 from rabbitsim.strategies import DoesNotApply
+from rabbitsim.workload.endless import EndlessLoop
 
 Progress = Callable[[float], None]
 """Called now and then with the share of the run that is done."""
@@ -39,6 +39,8 @@ class Run:
     node: Node
     end_us: int
     arrangement: Arrangement
+    endless: bool
+    """Whether it was stopped in a loop that would not end."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -46,18 +48,7 @@ class Run:
         return self.arrangement.left_out
 
 
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A run with many queues or routes makes millions of objects that stay alive. Sweeping them doubles its time."""
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, 500_000), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, *older)
-
-
-@_rare_collections()
+@collecting_afterwards()
 def simulate(
     scenario: Scenario,
     traffic: Traffic | None = None,
@@ -86,16 +77,18 @@ def simulate(
     if traffic.origin is not None:
         node.epoch_s = calendar.timegm(traffic.origin.utctimetuple())
     stage = Stage(scenario, traffic, arrangement, node, -1 if traced is None else traced)
+    endless = False
     try:
         _play(broker, stage, NEVER - 1 if scenario.until_us is None else scenario.until_us, progress)
+    except EndlessLoop:
+        endless = True
     except AmqpError as error:  # queues that are declared on demand meet the broker only now
         reason = f"RabbitMQ {node.rules.version} refuses what a sender declares: {error.text}"
         raise DoesNotApply(reason, str(scenario.error((), reason))) from None
-    stage.write_pending()
+    end_us = node.clock.fired_us
+    stage.close(end_us)
     _refuse_unreadable(traffic, node)
-    ran_out = scenario.until_us is None or stage.gave_up()
-    end_us = node.clock.fired_us if ran_out else scenario.until_us or 0
-    return Run(scenario, traffic, profile, node, end_us, arrangement)
+    return Run(scenario, traffic, profile, node, end_us, arrangement, endless)
 
 
 def _refuse_unreadable(traffic: Traffic, node: Node) -> None:
@@ -115,7 +108,7 @@ def _refuse_unreadable(traffic: Traffic, node: Node) -> None:
 def _play(broker: Broker, stage: Stage, until_us: int, progress: Progress | None) -> None:
     clock, ledger = broker.node.clock, broker.node.ledger
     step_us = 1000
-    while (due_us := clock.next_due_us()) <= until_us and not stage.gave_up():
+    while (due_us := clock.next_due_us()) <= until_us:
         began_s = time.perf_counter()
         broker.advance_to_us(min(due_us + step_us, until_us))
         # Steps change no result. Their growth is bounded, since a burst can follow a quiet spell.

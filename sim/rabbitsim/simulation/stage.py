@@ -13,6 +13,7 @@ from rabbitsim.simulation.arrangement import Arrangement
 from rabbitsim.simulation.cast import Cast
 from rabbitsim.simulation.declare import blaming, require
 from rabbitsim.workload.cue import Cue
+from rabbitsim.workload.overdue import report_overdue
 
 
 class Stage:
@@ -36,14 +37,17 @@ class Stage:
         for index, fault in enumerate(scenario.faults):
             self._check(index, fault)
             self._cue(fault.at_us, partial(self._strike, fault))
+        if scenario.until_us is not None:
+            self._cue(
+                scenario.until_us, lambda: None
+            )  # the run lasts this long, even if nothing else happens
 
-    def gave_up(self) -> bool:
-        """Whether a consumer has stopped the run because of an endless loop."""
-        return any(workers[0].crew.gave_up for workers in self.workers.values() if workers)
-
-    def write_pending(self) -> None:
+    def close(self, end_us: int) -> None:
+        """Account for what is still going on at the end."""
         for sender in self._senders:
+            sender.end_hold(end_us)
             sender.write_pending()
+        report_overdue(self.node, end_us)
 
     def _cue(self, after_us: int, action: Callable[[], object]) -> None:
         self.node.clock.arm(Cue(action), self.node.clock.now_us + after_us)
@@ -115,6 +119,8 @@ class Stage:
     def _stop(self) -> None:
         self._outages += 1
         if self._outages == 1:
+            for sender in self._senders:
+                sender.end_hold(self.node.clock.now_us)
             self.node.stop()
             for workers in self.workers.values():
                 for worker in workers:

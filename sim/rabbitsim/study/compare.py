@@ -1,6 +1,5 @@
 """Runs the same messages through every delay strategy."""
 
-import gc
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,7 +16,7 @@ from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.scenario.expect import parse_expectation
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.traffic import sample
-from rabbitsim.simulation import Progress, Run, simulate
+from rabbitsim.simulation import Progress, Run, collecting_afterwards, simulate
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.registry import make_strategy
 from rabbitsim.study.comparison import Comparison, Trial
@@ -48,8 +47,6 @@ def compare(
             trials[name] = _try(name, variants.variant(choice), advance)
         except DoesNotApply as refusal:
             skipped[name] = refusal.reason
-        if len(variants.traffic) > 100_000:
-            gc.collect()  # a broker is a web of cycles, and holds its ledger
     if not trials:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in skipped.items())
         raise InputError(f"no strategy applies to {shown(scenario.name)}:{reasons}")
@@ -82,6 +79,7 @@ def _read_choices(strategies: Iterable[Choice]) -> dict[str, DelayWith]:
     return choices
 
 
+@collecting_afterwards()
 def _try(name: str, variant: Variant, progress: Progress | None) -> Trial:
     try:
         run = simulate(variant.scenario, variant.traffic, progress)

@@ -17,7 +17,7 @@ from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
-from rabbitsim.simulation import simulate
+from rabbitsim.simulation import collecting_afterwards, simulate
 from rabbitsim.study.handover import handover_files
 from rabbitsim.study.variants import Variant
 from rabbitsim.units import format_duration
@@ -111,6 +111,7 @@ class Comparison:
         """Whether some strategy meets every `expect:` line."""
         return any(trial.passed for trial in self.trials.values())
 
+    @collecting_afterwards()
     def result(self, strategy: str) -> Result:
         """The whole result under one strategy. It is run again, since a comparison keeps no messages."""
         if strategy not in self.trials:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Final, final
+from typing import final
 
 from mypy_extensions import i64
 
@@ -12,13 +12,8 @@ from rabbitsim.core.envelope import Table
 from rabbitsim.core.message import Message
 from rabbitsim.core.node import Node
 from rabbitsim.workload.column import Column
+from rabbitsim.workload.endless import ENDLESS_ATTEMPTS, STALLED_FAILURES, WASTED_ATTEMPTS, EndlessLoop
 from rabbitsim.workload.retry import Retries
-
-# A loop is endless once one message has come this often, or this many have failed while no copy ended.
-ENDLESS_ATTEMPTS: Final = 100_000
-STALLED_FAILURES: Final = 1_000_000
-# The same for work that the broker takes away before it is done, each time after a whole timeout.
-WASTED_ATTEMPTS: Final = 100
 
 
 @final
@@ -44,7 +39,6 @@ class Crew:
         self.failures = failures  # how many attempts at each message fail
         self.verdict = verdict  # what it says of a failure
         self.retries = retries
-        self.gave_up = False
         # By message. Deliveries would not do: some are never worked on, and some go to other consumers.
         self._failed = zeros(0 if failures is None else node.ledger.scripted)
         self._closed: i64 = 0
@@ -54,13 +48,10 @@ class Crew:
         failures, number = self.failures, i64(message.number)
         return failures is not None and self._failed[number] < failures.at(number)
 
-    def answer_failure(self, channel: Channel, tag: i64, message: Message) -> bool:
-        """False if the run is to stop."""
+    def answer_failure(self, channel: Channel, tag: i64, message: Message) -> None:
         open_copies = self.node.ledger.rows - self.node.ledger.closed
         if self._stall() >= STALLED_FAILURES + 25 * open_copies or i64(message.attempts) >= ENDLESS_ATTEMPTS:
             self._give_up(message)
-        if self.gave_up:
-            return False
         earlier = self._failed[i64(message.number)]
         self._failed[i64(message.number)] = earlier + 1
         retries = self.retries
@@ -70,7 +61,6 @@ class Crew:
             retries.send(channel, tag, earlier)
         else:
             channel.settle(tag, REJECT)
-        return True
 
     def note_wasted(self, message: Message) -> None:
         """A worker finished a message that was no longer its own."""
@@ -85,6 +75,5 @@ class Crew:
         return self._stalled
 
     def _give_up(self, message: Message) -> None:
-        self.gave_up = True
         self.node.journal.report("endless-retry", self.queue, message, self.name, i64(message.attempts))
-        self.node.clock.halt()
+        raise EndlessLoop

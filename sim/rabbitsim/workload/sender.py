@@ -27,7 +27,6 @@ class Sender(Timer):
     def connect(self) -> None:
         """At the start, and after a restart."""
         self.channel = self.node.connect(self.name).channel(Client())
-        self._held_us = UNSET
         self.schedule()
 
     def schedule(self) -> None:
@@ -47,15 +46,22 @@ class Sender(Timer):
                 "flow-control", self.name, message, self.clock.now_us - at_us, self._waited_for
             )
 
+    def end_hold(self, now_us: i64) -> None:
+        """Count the time for which it has been held back. A stop of the broker or of the run also ends a hold."""
+        machine = self.node.machine
+        if machine is None or self._held_us == UNSET:
+            return
+        machine.blocked_us += now_us - self._held_us
+        if self._alarmed:
+            machine.alarm_us += now_us - self._held_us
+            self._alarmed = False
+            self._relieved_us = now_us
+        self._held_us = UNSET
+
     def is_held_back(self, channel: Channel, process: Process) -> bool:
         machine, now_us = process.machine, self.clock.now_us
         if self._held_us != UNSET:
-            machine.blocked_us += now_us - self._held_us
-            if self._alarmed:
-                machine.alarm_us += now_us - self._held_us
-                self._alarmed = False
-                self._relieved_us = now_us
-            self._held_us = UNSET
+            self.end_hold(now_us)
             process.begin_turn()
         behind = channel.waits_for
         if machine.in_alarm():

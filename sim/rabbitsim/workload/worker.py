@@ -109,7 +109,8 @@ class Worker(Timer):
             return
         if self._must_reconnect:
             self._finish_and_reconnect(channel, tag)
-        elif self._answer(channel, tag):
+        else:
+            self._answer(channel, tag)
             self.tag = 0
             self.begin_next(channel)
 
@@ -127,14 +128,14 @@ class Worker(Timer):
             and not (is_open and channel.unacked.message(tag) is not None)
         ):
             self.crew.note_wasted(self._message)
-        if not self.crew.gave_up and (not is_open or self._answer(channel, tag)):
-            self.disconnect()
-            self.connect()
+        if is_open:
+            self._answer(channel, tag)
+        self.disconnect()
+        self.connect()
 
-    def _answer(self, channel: Channel, tag: i64) -> bool:
-        """False if the run is to stop."""
+    def _answer(self, channel: Channel, tag: i64) -> None:
         message = channel.unacked.message(tag)
         if message is not None and self.crew.fails(message):
-            return self.crew.answer_failure(channel, tag, message)
-        channel.settle(tag, ACK)
-        return True
+            self.crew.answer_failure(channel, tag, message)
+        else:
+            channel.settle(tag, ACK)

@@ -18,6 +18,7 @@ RULES = {
     "delay-overflow": delays.overflowed,
     "delay-ignored": delays.ignored,
     "delay-too-short": delays.too_short,
+    "delay-never-ends": delays.never_ending,
     "head-of-line-blocking": delays.blocked,
     "endless-retry": repeats.endless,
     "consumer-timeout": repeats.timeouts,

@@ -86,6 +86,12 @@ class Case:
         facts = self.record.queues.get(queue)
         return facts and facts.dead_letters
 
+    @cached_property
+    def dead_ends(self) -> set[str]:
+        """The queues whose dead letters had nowhere to go."""
+        codes = ("dead-letter-exchange-missing", "dead-letter-unroutable", "dead-letter-cycle")
+        return {incident.subject for code in codes for incident in self.record.incidents.get(code, ())}
+
     def entered(self, queue: str) -> int:
         timeline = self.record.timeline
         return int(timeline.entered[timeline.names.index(queue)])

@@ -22,8 +22,8 @@ def blocked(case: Case) -> Verdicts:
         worst = harm.worst
         yield harm.said(
             "warning",
-            f"{harm.count:,} of {counted(case.entered(worst.subject))} left queue {worst.subject!r} late, because "
-            "only the head of a queue can expire. "
+            f"{harm.count:,} of {counted(case.entered(worst.subject))} outstayed their TTL in queue {worst.subject!r}, "
+            "because only the head of a queue can expire. "
             f"Message {worst.example} was late by {span(worst.amount)}, behind message {worst.other}.",
             "Give each queue a single TTL and no priorities: use `buckets` or a `ladder`.",
             late_by=worst.amount / 1e6,
@@ -45,8 +45,8 @@ def overflowed(case: Case) -> Verdicts:
 
 
 def ignored(case: Case) -> Verdicts:
-    for queue, rows in _early(case):
-        if not _was_held(case, rows):
+    for queue, rows, _ in _early(case):
+        if len(rows):
             message, early_s = _earliest(rows)
             yield said(
                 "error",
@@ -62,9 +62,9 @@ def ignored(case: Case) -> Verdicts:
 
 
 def too_short(case: Case) -> Verdicts:
-    for queue, held in _early(case):
+    for queue, _, held in _early(case):
         rows = held.where(held["lateness"] <= -ROUNDING_S)
-        if len(rows) and _was_held(case, held):
+        if len(rows):
             message, early_s = _earliest(rows)
             yield said(
                 "warning",
@@ -79,21 +79,43 @@ def too_short(case: Case) -> Verdicts:
             )
 
 
-def _early(case: Case) -> Iterator[tuple[str, Rows]]:
-    """The rows that started early, by queue and publisher, except those over the plugin's limit."""
+def never_ending(case: Case) -> Verdicts:
+    """Only a run that has gone on until nothing was left to happen shows this."""
+    scenario, record = case.scenario, case.record
+    if scenario is None or scenario.until_us is not None or "endless-retry" in record.incidents:
+        return
+    pending = case.rows.where(case.rows.ended("pending"))
+    consumed = {consumer.queue for consumer in scenario.consumers.values()}
+    for harm in case.harms_to(pending.where(pending["enqueued"] < pending["due"])):
+        queue = harm.worst.subject
+        if case.dead_letters(queue) and queue not in consumed and queue not in case.dead_ends:
+            yield harm.said(
+                "error",
+                f"{counted(harm.count, 'delayed message')} stayed for ever in queue {queue!r}: it has no consumer, "
+                "and it dead-letters nothing while the message at its head has no TTL. A queue ignores `x-delay`.",
+                "Give the queue an `x-message-ttl`, or every message an `expiration` (`delay_with: expiration`).",
+            )
+
+
+def _early(case: Case) -> Iterator[tuple[str, Rows, Rows]]:
+    """By queue, the early rows that nothing held and those that something did, except those over the plugin's limit."""
     rows = case.rows.where(case.rows["lateness"] < 0)
     if "delay-overflow" in case.record.incidents:
         rows = rows.where(np.round((rows["due"] - rows["published"]) * 1000) <= LONGEST_DELAY_MS)
     queues = sorted(rows.groups(rows["queue"]), key=lambda group: -len(group[1]))
     for number, of_queue in queues[:MOST_QUEUES]:
-        for _, group in of_queue.groups(of_queue["publisher"]):
-            yield case.record.timeline.names[number], group
+        holding = [code for code, group in of_queue.groups(of_queue["publisher"]) if _was_held(case, group)]
+        held = np.isin(of_queue["publisher"], holding)
+        yield case.record.timeline.names[number], of_queue.where(~held), of_queue.where(held)
 
 
 def _was_held(case: Case, rows: Rows) -> bool:
     """Judged by the quickest, since a busy or stopped broker keeps back some of those that nothing delays."""
     if not case.record.timeline.of_node("peak_delayed").any():
         return False
+    publisher = case.scenario and case.scenario.publishers[rows.name("publisher", rows["publisher"][0])]
+    if publisher and publisher.delay_with.name not in ("x-delay", "expiration"):
+        return True  # by a generated strategy, which may round the shortest delays down to nothing
     return bool((rows["enqueued"] - rows["published"]).min() > (PASSING_S if case.record.load else 0))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rabbitsim.analysis.diagnosis.case import Case, Verdicts, ready_at, said
 from rabbitsim.analysis.range_notes import PLUGIN_LIMITS
-from rabbitsim.analysis.rows import Array
+from rabbitsim.analysis.rows import Array, Rows
 from rabbitsim.analysis.wording import counted, span, were
 from rabbitsim.units import format_duration
 
@@ -36,9 +36,8 @@ def alarms(case: Case) -> Verdicts:
     for publisher, first in load.still_blocked.items():
         rows = case.rows
         unsent = rows.where(rows.ended("pending") & (rows["queue"] < 0) & (rows["message"] >= first))
-        if (
-            case.scenario and publisher in case.scenario.publishers
-        ):  # or it is a poller, which sends for others
+        # Otherwise it is a poller, which sends for others.
+        if case.scenario and publisher in case.scenario.publishers:
             unsent = unsent.where(unsent["publisher"] == list(case.scenario.publishers).index(publisher))
         yield said(
             "error",
@@ -124,15 +123,22 @@ def backlogs(case: Case) -> Verdicts:
         )
         growth, seconds = backlog[peak] - backlog[start], times[peak] - times[start]
         arrivals, quarter = came[peak] - came[start], (peak - start) // 4
-        if peak - start < STEPS // 4 or growth < max(LEAST_BACKLOG, 3 * np.sqrt(arrivals), arrivals / 50):
+        if peak - start < STEPS // 8 or growth < max(LEAST_BACKLOG, np.sqrt(arrivals), arrivals / 50):
+            continue
+        # Among the many short stretches of a run, one is likely to be unlucky.
+        deviations = np.interp((peak - start) / STEPS, [0.25, 0.75], [3.8, 2.1])
+        if growth < deviations * np.sqrt(arrivals * _variability(rows, ready)):
             continue
         # A burst is no trend, even if a busy broker takes a while to let it in.
         halves = np.diff(backlog[[start, (start + peak) // 2, peak]])
         if seconds < NOTICEABLE_S or halves.min() < growth / 10 or np.ptp(rows["due"]) < seconds / 2:
             continue
-        # Consumers that were away for a while and then caught up were not too slow.
+        # Consumers that were away for a while and came back were not too slow.
         started = _reached(rows["started"], times)
-        if started[peak - quarter] == started[start + quarter] and not rows.ended("pending").any():
+        if (
+            started[peak - quarter] == started[start + quarter]
+            and (rows["started"] > times[peak - quarter]).any()
+        ):
             continue
         row = (began - ready).argmax()
         rate_in, rate_out = arrivals / seconds, (went[peak] - went[start]) / seconds
@@ -150,6 +156,17 @@ def backlogs(case: Case) -> Verdicts:
             in_rate=rate_in,
             out_rate=rate_out,
         )
+
+
+def _variability(rows: Rows, ready: Array) -> float:
+    """The variance that each arrival adds to the backlog of a busy queue: 2 in M/M/c, and 0 if nothing is random."""
+    work = rows["finished"] - rows["started"]
+    # Gaps vary more than at random only in bursts and peaks, which are no bad luck.
+    return min(1.0, _relative_variance(np.diff(np.sort(ready)))) + _relative_variance(work[work >= 0])
+
+
+def _relative_variance(values: Array) -> float:
+    return float(values.var() / values.mean() ** 2) if values.any() else 0.0
 
 
 def _reached(moments: Array, times: Array) -> Array:

@@ -64,13 +64,8 @@ def missing_targets(case: Case) -> Verdicts:
     expired = case.rows.where(case.rows.ended("expired"))
     unconsumed = case.record.timeline.delivered[expired["queue"]] == 0
     waiting = expired.where(unconsumed & (expired["due"] > expired["published"]))
-    told = {
-        incident.subject
-        for code in ("dead-letter-exchange-missing", "dead-letter-unroutable", "dead-letter-cycle")
-        for incident in case.record.incidents.get(code, ())
-    }
     for harm in case.harms_to(waiting):
-        if harm.worst.subject not in told:
+        if harm.worst.subject not in case.dead_ends:
             yield harm.said(
                 "error",
                 f"{counted(harm.count, 'delayed message')} expired in queue {harm.worst.subject!r}, from which "
@@ -93,18 +88,16 @@ def cycles(case: Case) -> Verdicts:
 
 def restarts(case: Case) -> Verdicts:
     for harm in case.harms("lost-on-restart"):
-        durable = harm.worst.detail == "transient message"
+        worst = harm.worst
+        if worst.detail == "transient message":
+            why, remedy = "a restart keeps only persistent messages", "Publish with `delivery_mode` 2."
+        else:
+            why = "the queue is transient or auto-delete"
+            remedy = "Make the queue durable and not auto-delete, and its messages persistent."
         yield harm.said(
             "error",
-            f"{were(harm.count)} lost from queue {harm.worst.subject!r} in the restart at {span(harm.worst.at_us)}: "
-            + (
-                "a restart keeps only persistent messages."
-                if durable
-                else "the queue is transient or auto-delete."
-            ),
-            "Publish with `delivery_mode` 2."
-            if durable
-            else "Make the queue durable and not auto-delete, and its messages persistent.",
+            f"{were(harm.count)} lost from queue {worst.subject!r} in the restart at {span(worst.at_us)}: {why}.",
+            remedy,
         )
 
 

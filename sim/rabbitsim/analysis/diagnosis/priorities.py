@@ -12,7 +12,7 @@ from rabbitsim.units import format_duration
 MOST_CUTS = 4  # many levels are compared in this many bands and one, so that the work stays linear
 LOST_SHARE = 0.25  # of the urgent messages' wait; below it priority did most of what it can
 SAMPLE = 10_000  # of more rows, all are examined only if an even sample of this size shows harm
-OVERTAKERS = 50
+OVERTAKERS = 50, 500  # a twentieth of the queue's messages, within these: a longer run has more bad luck
 OVERTAKING_S = 5.0  # urgent messages that arrive within this of each other are one burst
 
 
@@ -168,7 +168,9 @@ def _overtakers(came: Array, left: Array, high_came: Array, high_served: Array, 
     later = went_first - np.searchsorted(high_came, came, "right")
     kept_coming = went_first > np.searchsorted(high_came, came + OVERTAKING_S)
     meanwhile = np.searchsorted(all_served, left) - np.searchsorted(all_served, came)
-    return np.where(kept_coming & (later >= OVERTAKERS) & (2 * later > meanwhile), later, 0)
+    many = later >= np.clip(len(all_served) // 20, *OVERTAKERS)
+    most = later > meanwhile / 2 + 3 * np.sqrt(meanwhile)  # and not by chance
+    return np.where(kept_coming & many & most, later, 0)
 
 
 def _sample(count: int) -> slice:

@@ -107,7 +107,7 @@ def timeouts(case: Case) -> Verdicts:
             "error",
             f"Message {worst.example} from queue {worst.subject!r} was held unacknowledged for {span(worst.amount)}, "
             f"against a timeout of {span(worst.other)}. On RabbitMQ {version} {action}: "
-            f"{were(harm.count)} requeued for redelivery, and work on them may run twice.",
+            f"that made {counted(harm.count, 'requeue')}, after each of which the work may run again.",
             "Let the broker hold the delay instead of the consumer, lower the prefetch, or raise `consumer-timeout`.",
             held=worst.amount / 1e6,
             timeout=worst.other / 1e6,

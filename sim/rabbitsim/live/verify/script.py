@@ -6,33 +6,26 @@ levels, say, shrink like any other TTL, and the simulator and the real broker ge
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from rabbitsim.broker import Broker
-from rabbitsim.core.clock import NEVER as NEVER_DUE
 from rabbitsim.core.message import LONGEST_DELAY_MS
 from rabbitsim.core.node import Node
 from rabbitsim.core.versions import rules_for
 from rabbitsim.definitions.loading import PLUGIN_POLICY_KEYS
 from rabbitsim.errors import InputError
 from rabbitsim.files.sections import Section
-from rabbitsim.profiles import load_profile
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.faults import Fault
 from rabbitsim.scenario.sampling import Column
 from rabbitsim.scenario.topology import Binding, Exchange, Policy, Queue
 from rabbitsim.scenario.traffic import NEVER, Traffic, sample
-from rabbitsim.simulation import Run
+from rabbitsim.simulation import Run, simulate
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
-from rabbitsim.simulation.declare import declare_topology
-from rabbitsim.simulation.stage import Stage
 from rabbitsim.strategies.export import definitions_of
 from rabbitsim.strategies.planning import Plan
 
-STEP_US = 100_000
 _TIMES_MS = {"message-ttl", "expires", "consumer-timeout", "delayed-retry-min", "delayed-retry-max"}
 S = TypeVar("S", bound=Section)
 
@@ -64,21 +57,13 @@ class Script:
         )
 
     def simulate(self) -> Run:
-        """`simulation.simulate` would plan the strategies afresh, at their full size."""
-        scenario, until_us = self.scenario, self.scenario.until_us
-        profile = load_profile(scenario.broker.profile, partial(scenario.error, ("broker", "profile")))
-        broker = Broker(version=scenario.broker.version, profile=profile)
-        declare_topology(scenario, broker.node, without_plugin=False)
-        stage, clock = Stage(scenario, self.traffic, self.arrangement, broker.node, -1), broker.node.clock
-        end_us = NEVER_DUE - 1 if until_us is None else until_us
-        while (due_us := clock.next_due_us()) <= end_us:
-            broker.advance_to_us(min(due_us + STEP_US, end_us))
-            if stage.gave_up():
-                raise InputError(
-                    "a consumer retries for ever, so the real run would not end. See `rabbitsim run`."
-                )
-        stage.write_pending()
-        return Run(scenario, self.traffic, profile, broker.node, clock.fired_us, self.arrangement)
+        """With the scaled plans: planning afresh would give them their full size."""
+        run = simulate(self.scenario, self.traffic, arrangement=self.arrangement)
+        if run.endless:
+            raise InputError(
+                "a consumer retries for ever, so the real run would not end. See `rabbitsim run`."
+            )
+        return run
 
 
 class _Scale:
