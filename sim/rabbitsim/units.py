@@ -23,6 +23,10 @@ _SPELLINGS = {
     "d": "d day days",
 }
 _UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_STOPWATCH = re.compile(
+    r"(?:([0-9]{1,6}) days?,? )?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)"
+)
+_ISO_8601 = re.compile(r"P([0-9.]+D)?(?:T([0-9.HMS]+))?")
 _PART = r"([0-9][0-9_]{0,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}) *([a-zA-Zµμ]+) *"
 
 
@@ -35,7 +39,7 @@ def unit_named(spelling: str) -> str:
 
 
 def duration_us(value: Duration) -> int:
-    """Whole microseconds in a number of seconds, a timedelta, or text such as "30min" or "1h30min"."""
+    """Whole microseconds in a number of seconds, a timedelta, or text such as "30min", "1h30min" or "01:30:00"."""
     if isinstance(value, timedelta):
         total = value // timedelta(microseconds=1)
     elif isinstance(value, str):
@@ -54,15 +58,18 @@ def duration_us(value: Duration) -> int:
 def _text_us(text: str) -> int:
     if text == "0":
         return 0
+    sign, unsigned = (-1, text[1:]) if text.startswith("-") else (1, text)
+    if found := _STOPWATCH.fullmatch(unsigned):
+        days, hours, minutes, seconds = found.groups("0")
+        unsigned = f"{days}d {hours}h {minutes}min {seconds.replace(',', '.')}s"
+    elif found := _ISO_8601.fullmatch(unsigned):
+        unsigned = "".join(found.groups("")).lower()
     if re.fullmatch(r"[0-9][0-9_]*(\.[0-9]*)?", text):
         raise InputError(f"{shown(text)} has no unit; add one of {', '.join(UNIT_US)}, as in 30s")
-    if not re.fullmatch(f"-?(?:{_PART}){{1,6}}", text):
+    if not re.fullmatch(f"(?:{_PART}){{1,6}}", unsigned):
         raise InputError(f"{shown(text)} is not a duration; write one like 250ms, 30s or 1h30min")
-    parts = re.findall(_PART, text)
-    total = round(
-        sum(Fraction(number.replace("_", "")) * UNIT_US[unit_named(unit)] for number, unit in parts)
-    )
-    return -total if text.startswith("-") else total
+    parts = re.findall(_PART, unsigned)
+    return sign * round(sum(Fraction(n.replace("_", "")) * UNIT_US[unit_named(unit)] for n, unit in parts))
 
 
 def format_duration(seconds: float | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from rabbitsim.errors import suggestion
 from rabbitsim.files.document import Keys
@@ -15,6 +15,7 @@ _PHRASES = {
     "dict_type": "expected keys and values here",
     "list_type": "expected a list here",
     "tuple_type": "expected a list here",
+    "string_type": "expected text; put it in quotes",
     "bool_type": "expected true or false",
     "bool_parsing": "expected true or false",
 }
@@ -70,6 +71,17 @@ class Section(BaseModel):
         if not self.given(*names):
             fields = type(self).model_fields
             raise ValueError(f"give one of: {', '.join(fields[name].alias or name for name in names)}")
+
+
+def readable_format(known: int) -> AfterValidator:
+    """Put beside the type of a file's `format` key."""
+
+    def check(version: int) -> int:
+        if version != known:
+            raise ValueError(f"this rabbitsim reads format {known}; a later one needs a newer rabbitsim")
+        return version
+
+    return AfterValidator(check)
 
 
 def mistakes(invalid: ValidationError) -> Iterator[tuple[Keys, str, bool]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from rabbitsim.errors import InputError
 
 MB = 1 << 20
+DEEPEST = 40  # levels of nesting, in any kind of file
 
 
 def read_bytes(path: Path, limit_mb: int) -> bytes:

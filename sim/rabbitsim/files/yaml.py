@@ -6,6 +6,7 @@ Keys are always text. `no`, `007`, `07:00` and dates are text too. Tags are refu
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,21 @@ import yaml
 
 from rabbitsim.errors import InputError, shown
 from rabbitsim.files.document import Document, Place
-from rabbitsim.files.text import read_text
+from rabbitsim.files.text import DEEPEST, read_text
 
 LIMIT_MB = 5
-DEEPEST = 40
 MOST_VALUES = 500_000
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WHOLE = r"[-+]?(?:0|[1-9](?:_?[0-9]){0,40})"
 _INTEGER = re.compile(_WHOLE)
 _FLOAT = re.compile(rf"(?:{_WHOLE}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?")
-_ODD_SPACES = {"\t": "Indent with spaces, not tabs", "\xa0": "Replace its no-break space with a plain space"}
+_SLIPS = {
+    r"^ *\t": "Indent with spaces, not tabs",
+    r"^[^#]*\xa0": "Replace its no-break space with a plain space",
+    r"^ *[a-zA-Z][\w-]*:[^\s:][^:]*$": "Put a space after the colon",
+    r"^[^#]*: (#[^ ]*[,}]|\*\W)": "Put quotes around a value that starts with # or *",
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -63,18 +68,7 @@ def parse_yaml(text: str, source: str) -> Document:
     try:
         node = _Builder(yaml.parse(text, _LOADER), source).document()
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        lines = text.split("\n")
-        line = min(mark.line if mark else 0, len(lines) - 1)
-        began = error.context_mark
-        context = f" {error.context} that began on line {began.line + 1}" if began else ""
-        remedy = next(
-            (fix for odd, fix in _ODD_SPACES.items() if odd in lines[line]), "Check indentation and quotes"
-        )
-        raise InputError(
-            f"{source}, line {line + 1}: not valid YAML at {shown(lines[line].strip())}: "
-            f"{error.problem}{context}. {remedy}"
-        ) from None
+        raise InputError(f"{source}, {_complaint(error, text)}") from None
     except (yaml.YAMLError, UnicodeError):
         odd = re.search(r"[^\t\n\r -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)
         line = text.count("\n", 0, odd.start() if odd else 0) + 1
@@ -82,6 +76,22 @@ def parse_yaml(text: str, source: str) -> Document:
             f"{source}, line {line}: a control character; save the file as plain text in the UTF-8 encoding"
         ) from None
     return Document(node.value, source, node.place)
+
+
+def _complaint(error: yaml.MarkedYAMLError, text: str) -> str:
+    lines = ["", *text.split("\n"), ""]
+    noticed = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines) - 1)
+    began = min(error.context_mark.line + 1, noticed) if error.context_mark else noticed
+    # The parser often notices a mistake only on a later line, or at the end of the file.
+    for line, (slip, remedy) in product([noticed, noticed - 1, began], _SLIPS.items()):
+        if re.search(slip, lines[line]):
+            return f"line {line}: not valid YAML at {shown(lines[line].strip())}. {remedy}"
+    line = noticed if lines[noticed].strip() else began
+    context = f" {error.context} that began on line {began}" if began != line else ""
+    return (
+        f"line {line}: not valid YAML at {shown(lines[line].strip())}: {error.problem}{context}. "
+        "Check indentation and quotes"
+    )
 
 
 @dataclass(slots=True)

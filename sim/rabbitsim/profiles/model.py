@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from rabbitsim.core.costs import Costs
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.atomic import write_text
-from rabbitsim.files.sections import Mistake, Section
+from rabbitsim.files.sections import Mistake, Section, readable_format
 from rabbitsim.files.yaml import read_yaml
 
 FORMAT = 1
 SECTIONS = ("node", "channel", "plugin", "classic", "quorum")
+BUILT_IN = ("ideal", "reference")
 REFERENCE = Path(__file__).with_name("reference.yaml")
 
 Micros = Annotated[float, Field(ge=0, le=1e6)]
@@ -85,16 +86,10 @@ class Measured(Section):
     queues: int
 
 
-def _readable_format(version: int) -> int:
-    if version != FORMAT:
-        raise ValueError(f"this rabbitsim reads profile format {FORMAT}; a later one needs a newer rabbitsim")
-    return version
-
-
 class Profile(Section):
     """A broker's costs. `ideal` has no sections, and any other has them all."""
 
-    format: Annotated[int, AfterValidator(_readable_format)]
+    format: Annotated[int, readable_format(FORMAT)]
     name: Annotated[str, Field(coerce_numbers_to_str=True)]
     hardware: str
     measured: Measured | None = None
@@ -115,11 +110,8 @@ class Profile(Section):
 
     @property
     def costs(self) -> Costs | None:
-        return (
-            Costs(self.model_dump(include=set(SECTIONS)))
-            if len(self.given(*SECTIONS)) == len(SECTIONS)
-            else None
-        )
+        complete = len(self.given(*SECTIONS)) == len(SECTIONS)
+        return Costs(self.model_dump(include=set(SECTIONS))) if complete else None
 
     def parameters(self) -> dict[str, float]:
         """Every cost, by a name such as `classic.write_us`."""
@@ -152,10 +144,10 @@ def load_profile(
     """`ideal`, `reference` or a profile file. `error` makes the exception for a file that does not exist."""
     if isinstance(source, Profile):
         return source
-    if source in ("ideal", "reference"):
-        return _built_in(source)
+    if isinstance(source, str) and source.lower() in BUILT_IN:
+        return _built_in(source.lower())
     if not os.path.isfile(source):
-        hint = suggestion(str(source), ["ideal", "reference"])
+        hint = suggestion(str(source), BUILT_IN)
         raise error(f"there is no profile or profile file {shown(str(source))}. {hint}")
     return read_yaml(Path(source)).validate(Profile)
 

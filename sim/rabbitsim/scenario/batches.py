@@ -9,6 +9,7 @@ import numpy as np
 
 from rabbitsim.errors import InputError
 from rabbitsim.files.document import Keys
+from rabbitsim.scenario.capacity import check_capacity
 from rabbitsim.scenario.model import Scenario
 from rabbitsim.scenario.sampling import (
     Column,
@@ -42,7 +43,7 @@ def make_batches(scenario: Scenario, traces: dict[str, Trace], clock: Clock) -> 
         for burst, fault in enumerate([None, *bursts]):
             batches.append(Batch(scenario, name, traces.get(name), clock, burst, fault))
             with _blaming(scenario, ("publishers", name)):
-                check_count(sum(len(batch.at_us) for batch in batches))
+                check_capacity(sum(len(batch.at_us) for batch in batches))
     return batches
 
 
@@ -167,6 +168,9 @@ class Batch:
             # A trace's rows are all scheduled first, so that `until` cuts them off in one place.
             stops = [publisher.stop_us, None if until_us is None or self.trace else until_us + 1]
             stop_us = min((stop for stop in stops if stop is not None), default=None)
+            if publisher.count and stop_us is None:
+                with _blaming(self.scenario, ("publishers", self.name, "count")):
+                    check_capacity(publisher.count)
             rng, clock_us = self._rng("arrivals"), self.clock.time_of_day_us
             with _blaming(self.scenario, ("publishers", self.name, "arrivals")):
                 return arrival_times(publisher.arrivals, count, publisher.start_us, stop_us, clock_us, rng)

@@ -4,11 +4,12 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.yaml import scalar
+from rabbitsim.scenario import outline
 from rabbitsim.scenario.paths import matching_keys, split_path
 from rabbitsim.units import duration_us
 
@@ -24,6 +25,8 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
 }
 _LINE = re.compile(r"""((?:"[^"]*"|[^<>=!"])+)([<>=!]+)((?:"[^"]*"|[^<>=!"])+)""")
+# With a single comma it could be a decimal.
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}){2,}")
 _LONGEST_LINE = 1000
 
 
@@ -37,11 +40,17 @@ class Expectation:
     bound: float | str
     is_duration: bool = False
 
+    def check_paths(self) -> None:
+        """Refuse what the summary of no run can answer. The names of queues and findings must wait for the run."""
+        figure = _outlined(self.path)
+        if self.is_duration and isinstance(figure, int):
+            raise InputError(f"{self.path} is a count, so its bound takes no unit")
+        if isinstance(self.bound, str):
+            _outlined(self.bound)
+
     def check(self, summary: Mapping[str, Any]) -> dict[str, Any]:
         """The verdict, as the summary holds it. A figure that the run did not produce is None, and fails."""
         figure = figure_at(summary, self.path)
-        if self.is_duration and isinstance(figure, Integral) and figure:
-            raise InputError(f"{self.path} is a count, so its bound takes no unit")
         bound = figure_at(summary, self.bound) if isinstance(self.bound, str) else self.bound
         passed = figure is not None and bound is not None and _COMPARISONS[self.comparison](figure, bound)
         return {
@@ -61,14 +70,15 @@ def parse_expectation(line: str) -> Expectation:
     path, comparison, bound = (part.strip() for part in found.groups())
     if comparison not in _COMPARISONS:
         raise InputError(f"{shown(comparison)} is not a comparison; use one of {' '.join(_COMPARISONS)}")
-    split_path(path)
     if bound[:1].isalpha():
-        split_path(bound)
         return Expectation(line, path, comparison, bound)
-    if isinstance(number := scalar(bound), int | float):
+    digits = bound.replace(",", "") if _GROUPED.fullmatch(bound) else bound
+    if isinstance(number := scalar(digits), int | float):
         return Expectation(line, path, comparison, number + 0)
     if not bound[-1:].isalpha():
-        raise InputError(f"{shown(bound)} is not a bound; write a number, a duration or another figure")
+        raise InputError(
+            f"{shown(bound)} is not a bound; write a number such as 1_000, a duration or another figure"
+        )
     seconds = duration_us(bound.removeprefix("-")) / 1e6
     return Expectation(line, path, comparison, -seconds if bound[0] == "-" else seconds, is_duration=True)
 
@@ -97,12 +107,30 @@ def figure_at(summary: Mapping[str, Any], path: str) -> float | None:
     return figure if figure == figure else None
 
 
+def _outlined(path: str) -> float | None:
+    section, *steps = split_path(path)
+    if (group := outline.GROUPS.get(section)) is None or len(steps) < 2:
+        return figure_at(outline.SUMMARY, path)
+    # A name may have dots, so it may end at any step. The error is that of the likeliest reading.
+    errors = []
+    for end in sorted(range(1, len(steps)), key=lambda end: (steps[end] not in group, -end)):
+        try:
+            return figure_at({section: {".".join(steps[:end]): group}}, path)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def _descend(value: Any, steps: list[str], above: list[str]) -> Any:
     if not steps or value is None:
         return value
     if not isinstance(value, Mapping):
         raise InputError(f"{'.'.join(above)} is a single figure, with no {shown(steps[0])} inside it")
     if not (matches := matching_keys(value, steps)):
+        if not above and steps[0] in outline.WITH_COSTS:
+            raise InputError(
+                f"`profile: ideal` gives no {shown(steps[0])}; use a cost profile, such as `reference`"
+            )
         place = ".".join(above) or "the summary"
         raise InputError(f"{place} has no {shown(steps[0])}. {suggestion(steps[0], value)}")
     # With queues `orders` and `orders.ready`, the longest name may leave no step for a figure.

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -19,7 +20,8 @@ from pydantic import (
 
 from rabbitsim.errors import InputError, suggestion
 from rabbitsim.files.document import Document, Keys
-from rabbitsim.files.sections import Mistake, Section
+from rabbitsim.files.sections import Mistake, Section, readable_format
+from rabbitsim.profiles.model import BUILT_IN
 from rabbitsim.scenario.clients import Consumer, Publisher, file_path
 from rabbitsim.scenario.expect import parse_expectation
 from rabbitsim.scenario.faults import Fault
@@ -30,15 +32,16 @@ from rabbitsim.scenario.topology import Binding, BrokerSettings, Exchange, Polic
 FORMAT = 1
 
 
-def _readable_format(version: int) -> int:
-    if version != FORMAT:
-        raise ValueError(f"this rabbitsim reads format {FORMAT}; a later one needs a newer rabbitsim")
-    return version
+def _lines(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
-def _parsable(line: str) -> str:
-    parse_expectation(line)
+def _answerable(line: str) -> str:
+    parse_expectation(line).check_paths()
     return line
+
+
+ExpectLine = Annotated[Text, AfterValidator(_answerable)]
 
 
 def _must_name(keys: Keys, name: str, names: Mapping[str, object]) -> None:
@@ -52,7 +55,7 @@ class Scenario(Section):
     In Python it takes the keys and values of a scenario file as keyword arguments.
     """
 
-    format: Annotated[Whole, AfterValidator(_readable_format)] = FORMAT
+    format: Annotated[Whole, readable_format(FORMAT)] = FORMAT
     name: Text = "scenario"
     description: Text = ""
     seed: Count = 1
@@ -71,7 +74,7 @@ class Scenario(Section):
     publishers: dict[Name, Publisher] = Field(default_factory=dict)
     consumers: dict[Name, Consumer] = Field(default_factory=dict)
     faults: list[Fault] = Field(default_factory=list)
-    expect: list[Annotated[Text, AfterValidator(_parsable)]] = Field(default_factory=list)
+    expect: Annotated[list[ExpectLine], BeforeValidator(_lines)] = Field(default_factory=list)
 
     _document: Document = PrivateAttr()
     _folder: Path = PrivateAttr()
@@ -102,6 +105,8 @@ class Scenario(Section):
     def _read(self, document: Document, folder: Path) -> None:
         if not (isinstance(document.data, Mapping) and all(isinstance(key, str) for key in document.data)):
             raise document.error((), "a scenario is made of keys such as `queues:` and `publishers:`")
+        if {"rabbit_version", "vhosts", "users"} & document.data.keys():
+            raise document.error((), "this is a definitions file; `rabbitsim init` writes a scenario for it")
         try:
             super().__init__(**document.data)
         except ValidationError as invalid:
@@ -110,7 +115,9 @@ class Scenario(Section):
         if self.definitions:
             self.definitions = self._anchored(self.definitions, "definitions")
         profile = self._anchored(Path(self.broker.profile), "broker", "profile")
-        if self.broker.profile not in ("ideal", "reference") and (profile.suffix or os.path.isfile(profile)):
+        if self.broker.profile.lower() in BUILT_IN:
+            self.broker.profile = self.broker.profile.lower()
+        elif profile.suffix or os.path.isfile(profile):
             self.broker.profile = str(profile)
         for name, publisher in self.publishers.items():
             if isinstance(publisher.trace, Path):

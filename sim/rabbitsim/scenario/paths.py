@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rabbitsim.errors import InputError, shown
-from rabbitsim.files.yaml import DEEPEST
+from rabbitsim.files.text import DEEPEST
 
 _STEP = re.compile(r"""\.?\["([^"]*)"\]|\.?\['([^']*)'\]|\.?\[([^\]"']+)\]|\."([^"]*)"|\.([^.\["]+)""")
 

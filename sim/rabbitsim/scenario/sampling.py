@@ -8,8 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from rabbitsim.errors import InputError
+from rabbitsim.scenario.capacity import check_capacity
 from rabbitsim.scenario.clients import Arrivals
-from rabbitsim.scenario.scalars import DAY_US, check_count
+from rabbitsim.scenario.scalars import DAY_US
 from rabbitsim.scenario.values import Quantity, Ranged, Value
 from rabbitsim.units import LONGEST_US
 
@@ -74,7 +75,7 @@ def arrival_times(
     if arrivals.every_us:
         fitting = -(-span_us // arrivals.every_us) * (arrivals.burst or 1)
         wanted = fitting if count is None else min(count, fitting)
-        check_count(wanted)
+        check_capacity(wanted)
         times = np.arange(wanted, dtype=np.int64) // (arrivals.burst or 1) * arrivals.every_us
     else:
         times = _random_times(arrivals, count, span_us, (clock_us + start_us) % DAY_US, rng)
@@ -90,7 +91,7 @@ def _random_times(
     """A Poisson process of rate one, stretched so that it follows the rate."""
     curve = _RateCurve(arrivals.daily or {0: arrivals.poisson or 0}, clock_us)
     expected = curve.expected_by(span_us)
-    check_count(expected if count is None else min(count, expected))
+    check_capacity(expected if count is None else min(count, expected))
     enough = int(expected + 8 * math.sqrt(expected) + 30)
     marks = rng.standard_exponential(enough if count is None else min(count, enough))
     marks = marks.cumsum(out=marks)[: np.searchsorted(marks, expected)]

@@ -11,7 +11,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from rabbitsim.errors import InputError, suggestion
-from rabbitsim.files.yaml import DEEPEST, SpelledFloat, SpelledInt, scalar
+from rabbitsim.files.text import DEEPEST
+from rabbitsim.files.yaml import SpelledFloat, SpelledInt, scalar
 from rabbitsim.units import UNIT_US, duration_us, unit_named
 
 MOST_MESSAGES = 50_000_000
@@ -89,7 +90,7 @@ def _time_of_day_text(micros: int) -> str:
 def _rate(value: Any) -> float:
     if value == 0:
         return 0.0
-    amount, slash, period = (part.strip() for part in str(value).partition("/"))
+    amount, slash, period = (part.strip() for part in str(value).replace(" per ", "/").partition("/"))
     if not (slash and period):
         raise ValueError("a rate needs a unit, as in 500/s, 20/min or 1/5min")
     period_us = duration_us(period if period[0].isdigit() else f"1{period}")
@@ -152,5 +153,5 @@ Micros = Annotated[int, BeforeValidator(_duration), _DURATION[0], _DURATION[1]]
 TimeOfDay = Annotated[int, BeforeValidator(_time_of_day), _TIME_OF_DAY[0], _TIME_OF_DAY[1]]
 PerSecond = Annotated[float, BeforeValidator(_rate), _RATE[0], _RATE[1]]
 Unit = Annotated[str, AfterValidator(unit_named), WithJsonSchema({"enum": list(UNIT_US)})]
-Plain = Annotated[Any, BeforeValidator(lambda value: plain(value))]
+Plain = Annotated[Any, BeforeValidator(plain)]
 Table = dict[Annotated[str, BeforeValidator(short_text)], Plain]

@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from rabbitsim.scenario.clients import DelayWith
+from rabbitsim.scenario.clients import Arrivals, DelayWith
 from rabbitsim.scenario.model import Scenario
+from rabbitsim.scenario.values import Failures
 
 
 class _ForEditors(GenerateJsonSchema):
@@ -24,7 +25,7 @@ class _ForEditors(GenerateJsonSchema):
         described, section = super().model_schema(schema), schema["cls"]
         if section is DelayWith:
             return {"type": ["string", "object"], "maxProperties": 1, "description": section.__doc__}
-        if section.shorthand or "expand" in vars(section):
+        if section.shorthand or section in (Arrivals, Failures):
             described["type"] = ["object", "string", "number", "boolean"]
         elif "required" not in described:
             # A queue with all its defaults may be a bare name.

@@ -1,19 +1,19 @@
 """The sections of a scenario that describe the broker and what is declared on it."""
 
-from typing import Annotated, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from rabbitsim.core.versions import rules_for
-from rabbitsim.files.sections import Section
+from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.scenario.scalars import Micros, Name, Table, Text, Whole, one_of
 
 _POLICY_TARGETS = ("all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams")
 
 
 def _known_version(version: str) -> str:
-    rules_for(version)
-    return version
+    return rules_for(version).version
 
 
 class BrokerSettings(Section):
@@ -45,6 +45,15 @@ class Queue(Section):
     auto_delete: bool = False
     arguments: Table = Field(default_factory=dict)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_misplaced(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key == "type" or str(key).startswith("x-"):
+                argument = "x-queue-type" if key == "type" else key
+                raise Mistake([key], f"unknown key; write it as `arguments: {{{argument}: ...}}`")
+        return data
+
 
 class Binding(Section):
     """A binding from `exchange` to a queue or to another exchange."""
@@ -70,3 +79,10 @@ class Policy(Section):
     apply_to: Annotated[str, one_of(*_POLICY_TARGETS)] = Field(
         "all", json_schema_extra={"enum": [*_POLICY_TARGETS]}
     )
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        # RabbitMQ's own spelling, as in a policy pasted from a definitions file.
+        if isinstance(data, Mapping) and "apply_to" not in data:
+            return {"apply_to" if key == "apply-to" else key: value for key, value in data.items()}
+        return super().expand(data)

@@ -1,10 +1,11 @@
 """Per-message values: a constant, a distribution, or a column of the message's trace."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.files.yaml import scalar
@@ -56,6 +57,12 @@ class Value(Section, Generic[T]):
         None, description="A name in the header or, with none, a number from 1."
     )
     default: T | None = Field(None, description="Stands in for an empty cell of `column`.")
+
+    @field_validator("choice", mode="before")
+    @classmethod
+    def _equally_likely(cls, choice: Any) -> Any:
+        is_list = isinstance(choice, list | tuple) and all(isinstance(each, Hashable) for each in choice)
+        return Counter(choice) if is_list else choice
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -174,6 +181,12 @@ class Moments(Durations):
 
     time_of_day: TimesOfDay | None = Field(None, description="The next time that the clock shows this.")
     elapsed: bool | None = Field(None, description="The numbers in `column` are not Unix times.")
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, str) and ":" in data:
+            raise ValueError("write a time of day as {time_of_day: 07:00}, and a time since time zero as 7h")
+        return super().expand(data)
 
 
 class Failures(Section):

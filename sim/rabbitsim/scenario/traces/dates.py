@@ -26,7 +26,8 @@ _WHOLE_DATE = "|".join(
         rf"{_MONTH}[ .]+\d\d?\D.*\d{{4}}",
     ]
 )
-_ZONE = r"[:t]\d\d[\d.,]* ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d?(?::?\d\d)?)(?: \d{4}| utc)?$"
+_COMPACT_DATE = r"^(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?$"
+_ZONE = r"[:t]\d\d[\d.,]* ?(?:[ap]m)? ?(?:z|utc|gmt|[+-]\d\d?(?::?\d\d)?)(?: \d{4})?$"
 _RESPELLINGS = [
     (r"[\s\x{a0}\x{202f}]+", " "),
     (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?", r"\1-\2-\3 "),
@@ -35,6 +36,9 @@ _RESPELLINGS = [
     (r"上午 ?([\d:.]+)", r"\1 AM"),
     (r"下午 ?([\d:.]+)", r"\1 PM"),
     (r"(:\d\d),(\d)", r"\1.\2"),
+    (r"^\[?(\d\d)/([A-Za-z]{3})/(\d{4}):([^\]]*)\]?$", r"\1 \2 \3 \4"),  # web servers' logs
+    (r"(-[A-Za-z]{3}-\d+ \d\d)\.(\d\d)\.(\d\d)", r"\1:\2:\3"),  # Oracle
+    (r"( [+-]\d{4}) [A-Z]{3,5}$", r"\1"),  # Go
     # dateutil reads GMT+8 as eight hours behind.
     (r" ?(?:UTC|GMT)([+-])(\d)((?::\d\d)?)$", r" \10\2\3"),
     (r" ?(?:UTC|GMT)([+-])", r" \1"),
@@ -43,6 +47,25 @@ _RESPELLINGS = [
 _NOT_A_DATE = (
     "expected a date and time, such as 2025-01-31 07:00:00, with any zone as an offset such as +01:00"
 )
+
+
+def without_zero_dates(cells: Cells) -> Cells:
+    """MySQL, Go and .NET write a time that is not set as 0000-00-00 or 0001-01-01."""
+    if cells.is_text and pc.any(pc.starts_with(cells.values, "000")).as_py():
+        return cells.holding(pc.if_else(cells.matching("^(0000-00-00|0001-01-01)"), None, cells.values))
+    return cells
+
+
+def compact_dates(cells: Cells) -> Cells:
+    """If every number is a date such as 20250131 or 20250131070000, those dates as text."""
+    if not (cells.is_text or pa.types.is_integer(cells.values.type)):
+        return cells
+    for values in (cells.values[:1], cells.values):  # one cell first, as most columns are no such thing
+        text = cells.holding(values.cast(pa.string()))
+        if not pc.all(text.matching(_COMPACT_DATE), min_count=0).as_py():
+            return cells
+    padded = pc.utf8_rpad(text.values, 14, "0")
+    return cells.holding(pc.replace_substring_regex(padded, r"^(....)(..)(..)(..)(..)", r"\1-\2-\3 \4:\5:"))
 
 
 def read_dates_us(cells: Cells, options: TraceFormat) -> tuple[pa.ChunkedArray, pa.ChunkedArray | bool]:
@@ -92,6 +115,8 @@ def _parse(cells: Cells, options: TraceFormat) -> tuple[pa.ChunkedArray, Any]:
     cells = _year_first(cells, options.date_order)
     if parsed := _iso(cells.values):
         return parsed
+    if pc.all(cells.matching(r"^\d\d?:\d\d$")).as_py():
+        raise cells.error(0, "ambiguous: hours and minutes, or minutes and seconds; write it as 07:00:00")
     cells.refuse(pc.invert(cells.matching(_WHOLE_DATE)), _NOT_A_DATE)
     stamps = _parse_with_pandas(cells.values)
     cells.refuse(pc.and_(cells.values.is_valid(), stamps.is_null()), _NOT_A_DATE)

@@ -17,8 +17,7 @@ import pyarrow.csv
 from rabbitsim.errors import InputError
 from rabbitsim.files.text import decode, read_bytes
 from rabbitsim.scenario.clients import TraceFormat
-from rabbitsim.scenario.scalars import MOST_MESSAGES
-from rabbitsim.scenario.traces.table import ColumnName, Table, locate, positions
+from rabbitsim.scenario.traces.table import ColumnName, Table, check_rows, locate, positions
 
 LIMIT_MB = 1024
 # The comma is last because it also turns up inside numbers and dates.
@@ -50,8 +49,7 @@ def read_delimited(
 ) -> Table:
     """The header is the row with the columns that the scenario names. If it only numbers them, there is none."""
     data = _utf8(path, options.encoding)
-    if (lines := data.count(b"\n")) > MOST_MESSAGES + _RECORDS_SEARCHED:
-        raise InputError(f"{path}: {lines:,} lines, and the limit for a run is {MOST_MESSAGES:,} messages")
+    check_rows(data.count(b"\n") - 1, path)
     layouts = [
         _layout(data, each, required, optional, options.skip_rows)
         for each in options.separator or _SEPARATORS
@@ -144,9 +142,9 @@ def _layout(
             key=lambda row: (matches[row], len(top[row][2]) >= width, _filled(top[row][2]) > 1),
         )
         _, last, header = top[best]
-        return _Layout(
-            separator, [title.strip() for title in header], last, (matches[best], width > 1, len(header))
-        )
+        # Above a single column of decimal commas, the header is narrower than the rows if commas separate.
+        score = matches[best], min(width, len(header)) > 1, len(header), width == len(header)
+        return _Layout(separator, [title.strip() for title in header], last, score)
     # With no header to go by, a title is a lone cell of words above a wider table.
     first = next((line for line, _, cells in top if not _is_title(cells, width)), skipped + 1)
     return _Layout(separator, [""] * width, first - 1, (0, width > 1, widths[width]))

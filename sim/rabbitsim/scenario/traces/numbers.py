@@ -1,6 +1,5 @@
 """Numbers and lengths of time in a trace, however they are spelled."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +14,6 @@ from rabbitsim.units import LONGEST_US, UNIT_US, duration_us
 
 _GROUPING_MARKS = "[ _'\u2019\u00a0\u202f\u2009]"
 _OTHER_MARK = {".": ",", ",": "."}
-_STOPWATCH = re.compile(
-    r"(?:([0-9]{1,6}) days?,? )?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)"
-)
 
 
 def _pattern(decimal: str) -> str:
@@ -53,7 +49,7 @@ def holds_lengths(cells: Cells) -> bool:
     if not cells.is_text:
         return bool(pa.types.is_duration(cells.values.type))
     with suppress(InputError):
-        return not holds_numbers(cells) and _length_us(_first(cells).values[0].as_py()) is not None
+        return not holds_numbers(cells) and _signed_us(_first(cells).values[0].as_py()) is not None
     return False
 
 
@@ -101,6 +97,10 @@ def _decimal_mark(cells: Cells) -> str:
     return settled.pop()
 
 
+def _signed_us(text: str) -> int:
+    return -duration_us(text[1:]) if text.startswith("-") else duration_us(text)
+
+
 def read_lengths_us(cells: Cells) -> pa.ChunkedArray:
     """A column of values such as "1h30min" or "01:30:00", or of a duration type."""
     if pa.types.is_duration(cells.values.type):
@@ -116,14 +116,7 @@ def read_lengths_us(cells: Cells) -> pa.ChunkedArray:
     micros = []
     for text in distinct.to_pylist():
         try:
-            micros.append(_length_us(text))
+            micros.append(_signed_us(text))
         except InputError as error:
             cells.refuse(pc.equal(cells.values, text), str(error))
     return pa.chunked_array([micros], pa.int64()).take(pc.index_in(cells.values, distinct))
-
-
-def _length_us(text: str) -> int:
-    if found := _STOPWATCH.fullmatch(text):
-        days, hours, minutes, seconds = found.groups("0")
-        text = f"{days}d {hours}h {minutes}min {seconds.replace(',', '.')}s"
-    return duration_us(text)

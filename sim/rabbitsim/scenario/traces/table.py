@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rabbitsim.errors import InputError, shown
+from rabbitsim.scenario.capacity import check_capacity
 
 ColumnName = str | int
 # What databases, spreadsheets and data frames write for a missing number or time.
@@ -75,6 +76,14 @@ class Cells:
         row = pc.index(pa.array(wrong) if isinstance(wrong, np.ndarray) else wrong, True).as_py()
         if row >= 0:
             raise self.error(row, text)
+
+
+def check_rows(rows: int, source: object) -> None:
+    """Refuse a file that is too long, before its rows are read."""
+    try:
+        check_capacity(rows)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _loosely(name: str) -> str:

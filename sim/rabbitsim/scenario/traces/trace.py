@@ -14,6 +14,7 @@ from rabbitsim.files.yaml import scalar
 from rabbitsim.scenario.model import Scenario
 from rabbitsim.scenario.sampling import Column, whole_ms
 from rabbitsim.scenario.scalars import LONGEST_NAME_BYTES, plain
+from rabbitsim.scenario.traces.dates import compact_dates, without_zero_dates
 from rabbitsim.scenario.traces.delimited import read_delimited
 from rabbitsim.scenario.traces.numbers import (
     holds_lengths,
@@ -73,13 +74,10 @@ class Trace:
         if self.table.separator is None:
             return cells.values
         # Ids become numbers only if no spelling, such as 007, is lost.
-        whole = "^(0|-?[1-9][0-9]{0,17})$"
-        if (
-            pc.all(cells.holding(cells.values[:1]).matching(whole)).as_py()
-            and pc.all(cells.matching(whole)).as_py()
-        ):
-            return cells.values.cast(pa.int64())
-        return cells.values
+        for values in (cells.values[:1], cells.values):
+            if not pc.all(cells.holding(values).matching("^(0|-?[1-9][0-9]{0,17})$")).as_py():
+                return cells.values
+        return cells.values.cast(pa.int64())
 
     def labels(self, value: Value[Any], as_keys: bool) -> tuple[Column, list[Any]]:
         """Each row's index into the distinct routing keys or header values, and those values."""
@@ -206,8 +204,8 @@ class Trace:
         )
 
     def _times(self, key: str, value: Moments) -> Times:
-        cells = self._cells(value.column).with_nulls()
-        if not value.unit and holds_numbers(cells):
+        cells = without_zero_dates(self._cells(value.column).with_nulls())
+        if not value.unit and holds_numbers(cells) and holds_numbers(cells := compact_dates(cells)):
             raise self._no_unit(value)
         return read_times(cells, value, self.publisher, is_start=key == "at")
 

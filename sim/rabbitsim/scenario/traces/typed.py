@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rabbitsim.errors import InputError, shown
-from rabbitsim.scenario.scalars import MOST_MESSAGES
-from rabbitsim.scenario.traces.table import ColumnName, Table, locate
+from rabbitsim.scenario.traces.table import ColumnName, Table, check_rows, locate
 
 
 def is_parquet(path: Path) -> bool:
@@ -26,10 +25,7 @@ def read_parquet(path: Path, wanted: Collection[ColumnName]) -> Table:
     try:
         with pq.ParquetFile(path) as file:
             rows, header = file.metadata.num_rows, file.schema_arrow.names
-            if rows > MOST_MESSAGES:
-                raise InputError(
-                    f"{path}: {rows:,} rows, and the limit for a run is {MOST_MESSAGES:,} messages"
-                )
+            check_rows(rows, path)
             found = locate(header, wanted, str(path))
             table = file.read(list({header[index] for index in found.values()}))
             columns = {

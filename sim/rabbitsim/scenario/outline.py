@@ -1,0 +1,41 @@
+"""The keys of a run's summary, so that `expect:` lines can be checked before the run.
+
+A count is 0 here and any other figure is 0.0. Only the run tells what is inside a None.
+"""
+
+from typing import Any
+
+from rabbitsim.core.ledger import OUTCOMES
+
+
+def _counts(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, 0)
+
+
+def _measures(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, 0.0)
+
+
+GROUP: dict[str, Any] = {
+    **_counts("copies", "obsolete", "early", "late"),
+    "outcomes": _counts(*OUTCOMES[1:]),
+    "lateness": _measures("min", "mean", "p50", "p90", "p99", "max"),
+    "wait": dict.fromkeys(["queue", "buffer"], _measures("mean", "max")),
+}
+QUEUE = GROUP | _counts("entered", "delivered", "peak_depth")
+GROUPS = {"queues": QUEUE, "priorities": GROUP}
+WITH_COSTS = {
+    "last_accepted": 0.0,
+    "blocked": _measures("total", "memory_alarm"),
+    "memory": _measures("idle_mb", "peak_mb", "watermark_mb"),
+}
+SUMMARY: dict[str, Any] = {
+    **_counts("published"),
+    **GROUP,
+    **_counts("peak_delayed", "peak_queues", "queues_created", "writes", "findings"),
+    **_measures("duration", "warmup", "writes_per_message"),
+    **WITH_COSTS,
+    **dict.fromkeys(["queues", "priorities", "finding_counts", "profile", "versions"]),
+    **_counts("queues_not_listed", "notes", "seed", "format"),
+    "name": "",
+}

@@ -1,0 +1,96 @@
+"""Ordinary ways to write a thing give the plain way's result, and slips get their remedy."""
+
+import pytest
+
+import rabbitsim
+from rabbitsim import InputError
+from rabbitsim.scenario.traces import NEVER
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("until: 01:30:00", "until: 90min"),
+        ("until: P1DT30M1.5S", "until: 88201.5s"),
+        ("broker: {profile: Ideal}", "broker: {profile: ideal}"),
+        ("expect: late == 0", "expect: [late == 0]"),
+        (
+            "publishers: {p: {priority: {choice: [1, 5, 5]}}}",
+            "publishers: {p: {priority: {choice: {1: 1, 5: 2}}}}",
+        ),
+        (
+            "publishers: {p: {count: 1, arrivals: {poisson: 120 per minute}}}",
+            "publishers: {p: {count: 1, arrivals: {poisson: 2/s}}}",
+        ),
+        (
+            "policies: {p: {pattern: q, definition: {}, apply-to: queues}}",
+            "policies: {p: {pattern: q, definition: {}, apply_to: queues}}",
+        ),
+    ],
+)
+def test_another_spelling_gives_the_same_scenario(load, written, plain):
+    assert load(written).to_dict() == load(plain).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name: a\nseed:1\n", "line 2: .*space after the colon"),
+        ("name:\xa0a\nseed: 1\n", "line 1: .*no-break space"),
+        ("bindings:\n- {exchange: e, routing_key: #}\nseed: 1\n", "line 2: .*quotes around"),
+        ("bindings:\n- routing_key: *.new\n", "line 2: .*quotes around"),
+        ("seed: 1\nexpect: [a\n\n", "line 2: not valid YAML at 'expect: "),
+        ("queues: {q: {type: quorum}}", "queues.q.type = 'quorum': .*x-queue-type"),
+        ("queues: {q: {x-message-ttl: 5}}", "`arguments: {x-message-ttl"),
+        ("publishers: {p: {due: '07:00'}}", "due = '07:00': .*time_of_day"),
+        ('{"rabbit_version": "4.2.5", "queues": []}', "rabbitsim init"),
+    ],
+)
+def test_a_slip_gets_its_line_and_remedy(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def test_a_misspelt_queue_argument_runs_and_gets_a_finding():
+    [finding] = rabbitsim.run({"queues": {"q": {"arguments": {"x-mesage-ttl": 5}}}}).findings
+    assert finding.code == "setting-ignored" and "`x-message-ttl`" in finding.evidence
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "seconds"),
+    [
+        ("20250131", "20250201", 86400),
+        ("20250131235959", "20250201000001", 2),
+        ("31/Jan/2025:07:00:00 +0100", "[31/Jan/2025:07:00:09 +0000]", 3609),
+        ("31-JAN-25 11.59.59.000000 AM", "31-JAN-25 01.00.00.500000 PM", 3601.5),
+        ("2025-01-31 07:00:00 +0100 CET", "2025-01-31 07:00:00.25 +0000 UTC", 3600.25),
+    ],
+)
+def test_dates_as_databases_and_logs_write_them(replay, first, second, seconds):
+    traffic = replay(f"id,at\n1,{first}\n2,{second}\n", at={"column": "at"})
+    assert traffic.published_us.tolist() == [0, seconds * 1e6]
+    assert (traffic.origin.year, traffic.origin.month, traffic.origin.day) == (2025, 1, 31)
+
+
+@pytest.mark.parametrize("unset", ["0000-00-00 00:00:00", "0001-01-01T00:00:00Z"])
+def test_a_zero_date_means_never(replay, unset):
+    rows = f"at,paid\n2025-01-31,{unset}\n2025-01-31,2025-01-31 00:00:01\n"
+    traffic = replay(rows, at={"column": "at"}, obsolete_at={"column": "paid"})
+    assert traffic.obsolete_at_us.tolist() == [NEVER, 1_000_000]
+
+
+@pytest.mark.parametrize(("overdue", "unit"), [("-5s", {}), ("-00:00:05", {}), ("-5", {"unit": "s"})])
+def test_a_negative_delay_was_already_due(replay, overdue, unit):
+    traffic = replay(
+        f"at,wait\n2025-01-31,{overdue}\n", at={"column": "at"}, delay={"column": "wait", **unit}
+    )
+    assert (traffic.due_us.tolist(), traffic.streams["p"].delay_ms.tolist()) == ([-5_000_000], [0])
+
+
+def test_a_single_column_may_have_decimal_commas(replay):
+    assert replay("at\n1,5\n2,25\n", at={"column": "at", "unit": "s"}).published_us.tolist() == [0, 750_000]
+
+
+def test_a_time_with_two_parts_is_ambiguous(replay):
+    with pytest.raises(InputError, match=r"line 2: .*hours and minutes, or minutes and seconds"):
+        replay("at\n07:00\n07:30\n", at={"column": "at"})
