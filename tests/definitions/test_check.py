@@ -225,3 +225,8 @@ def test_names_stay_text_on_a_terminal(command, saved):
 def test_an_unknown_version_is_bad_input():
     with pytest.raises(InputError, match="choose one of"):
         check(export(), "5")
+
+
+def test_quorum_wait_queues_get_no_notes_about_consumers():
+    levels = [queue(f"delay-{n}", ttl=1000, dlx="", key="work", queue_type="quorum") for n in range(3)]
+    assert check(export(*levels, queue("work")), "4.3").findings == []

@@ -86,6 +86,18 @@ def test_every_real_file_passes_through_check_init_and_run(command, shared):
             assert report["counts"] == {section: len(source.get(section, [])) for section in report["counts"]}
         for options in ([], ["--version", "4.3"]):
             assert command("init", path, "--force", *options)[0] == 0
-            fewer = "--set", "publishers.app-1.count=50"
+            names = load_scenario("scenario.yaml").publishers
+            fewer = [f"--set=publishers.{name}.count=50" for name in names]
             status, summary = run_json(command, "run", "scenario.yaml", *fewer)
             assert status == 0 and summary["outcomes"]["acked"] >= 50, path.name
+
+
+def test_on_4_3_a_delayed_exchange_gets_a_strategy(command, saved):
+    delayed = [exchange("x", "x-delayed-message", delayed_type="direct"), queue("q"), binding("x", "q", "k")]
+    wait = [queue("wait", ttl=90_000, dlx="", key="work"), queue("work")]
+    assert command("init", saved(export(*delayed, *wait)), "--version", "4.3")[0] == 0
+    options = "--set", "publishers.app-1.count=20", "--set", "publishers.app-2.count=1"
+    status, comparison = run_json(command, "compare", "scenario.yaml", "--strategies", "ladder", *options)
+    ladder = comparison["strategies"]["ladder"]
+    assert (status, ladder["early"], ladder["queues"]["q"]["outcomes"]["acked"]) == (0, 0, 20)
+    assert ladder["duration"] > 60

@@ -12,7 +12,7 @@ from rabbitsim.definitions.hazards import hazard_findings
 from rabbitsim.definitions.loading import Loader
 from rabbitsim.definitions.reading import DefinitionsSource, VirtualHost, read_definitions
 from rabbitsim.definitions.routes import Routes
-from rabbitsim.definitions.standing import delayed_topic_findings, policy_findings
+from rabbitsim.definitions.standing import delayed_topic_findings, misspelt_argument_findings, policy_findings
 from rabbitsim.definitions.wording import folded
 from rabbitsim.errors import InputError
 from rabbitsim.findings import Finding, worst_first
@@ -76,5 +76,6 @@ def _check_host(host: VirtualHost, rules: Rules) -> Iterator[Finding]:
         delayed_topic_findings(node),
         policy_findings(node, loader.left_out),
         hazard_findings(node, queues),
+        misspelt_argument_findings(node),
     ):
         yield replace(finding, vhost=host.name)

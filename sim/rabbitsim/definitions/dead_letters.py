@@ -32,8 +32,10 @@ def _missing_target(routes: Routes, queue: Queue, left_out: Set[tuple[str, str]]
     remedy = (
         "Bind a queue to the exchange with that key, or set `dead-letter-routing-key` to one that is bound."
     )
-    if exchange not in routes.node.exchanges:
-        fault = "is left out" if ("exchanges", exchange) in left_out else "is not in the file"
+    if exchange not in routes.node.exchanges and ("exchanges", exchange) in left_out:
+        fault, remedy = "is left out", "Correct or replace that exchange: its own finding says what is wrong."
+    elif exchange not in routes.node.exchanges:
+        fault = "is not in the file"
         remedy = "Declare the exchange and bind a queue to it, or correct its name. "
         remedy += (
             "If it is internal and the file is from `rabbitmqctl`, export from the management API instead."
@@ -76,13 +78,12 @@ def _dies_unasked(queue: Queue) -> bool:
 def _cycles(routes: Routes, dying: list[Queue]) -> Iterator[Finding]:
     """A depth-first search of the hops that a message makes while no consumer touches it."""
     candidates = set(dying)
-    by_route: dict[int, list[Queue]] = {}
+    by_route: dict[Hop, list[Queue]] = {}
 
     def steps(hop: Hop) -> Iterator[tuple[Queue, Hop]]:
-        reached = routes.queues(hop)
-        if reached and id(reached) not in by_route:  # many keys share the one list of a fanout
-            by_route[id(reached)] = [queue for queue in reached if queue in candidates]
-        for queue in by_route[id(reached)] if reached else ():
+        if (route := routes.canonical(hop)) not in by_route:
+            by_route[route] = [queue for queue in routes.queues(hop) if queue in candidates]
+        for queue in by_route[route]:
             key = queue.settings.dead_letter_key
             yield queue, (queue.settings.dead_letter_exchange or "", hop[1] if key is None else key)
 

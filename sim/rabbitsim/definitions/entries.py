@@ -7,10 +7,10 @@ from typing import Any
 
 from rabbitsim.core.options import POLICY_KEYS, QUEUE_ARGUMENTS
 from rabbitsim.errors import shown
+from rabbitsim.files.text import DEEPEST
 
 Entry = dict[str, Any]
 
-DEEPEST = 40
 ARGUMENTS = tuple({name: None for names in QUEUE_ARGUMENTS.values() for name in names})
 SINGULAR = {"exchanges": "exchange", "queues": "queue", "bindings": "binding", "policies": "policy"}
 # Each key's type and default. One without a default is required.

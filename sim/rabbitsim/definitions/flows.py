@@ -1,7 +1,7 @@
 """Guess a few ways in which messages pass through a topology, for a first scenario."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import islice
 
@@ -26,17 +26,17 @@ class Flow:
     wait: Queue | None = None
 
 
-def guess_flows(node: Node) -> list[Flow]:
-    """Those with a delay come first."""
+def guess_flows(node: Node, delayed: Set[str]) -> list[Flow]:
+    """Those with a delay come first. `delayed` are the exchanges that the file gives to the plugin."""
     routes = Routes(node)
 
     def interest(queue: Queue) -> tuple[bool, bool, bool]:
-        delayed = _waits(queue) or any(node.exchanges[each.source].delays for each in queue.bindings.values())
-        return not delayed, bool(_GRAVES.search(queue.name)), not queue.bindings
+        delays = is_wait_queue(queue) or any(each.source in delayed for each in queue.bindings.values())
+        return not delays, bool(_GRAVES.search(queue.name)), not queue.bindings
 
     flows: dict[Hop, Flow] = {}
     for queue in islice(sorted(node.queues.values(), key=interest), _MOST_TRIED):
-        flow = next(_flows_into(routes, queue), None)
+        flow = next(_flows_into(routes, queue, delayed), None)
         # After the first, a flow without a delay is the more useful.
         if flow and not (flow.wait and any(each.wait for each in flows.values())):
             flows.setdefault(flow.hop, flow)
@@ -45,19 +45,20 @@ def guess_flows(node: Node) -> list[Flow]:
     return list(flows.values())
 
 
-def _waits(queue: Queue) -> bool:
+def is_wait_queue(queue: Queue) -> bool:
+    """Whether it seems to hold messages for a time, with no consumer."""
     timed = queue.settings.ttl_us != NEVER and queue.settings.dead_letter_exchange is not None
     return timed and bool(_WAITS.search(queue.name))
 
 
-def _flows_into(routes: Routes, queue: Queue) -> Iterator[Flow]:
+def _flows_into(routes: Routes, queue: Queue, delayed: Set[str]) -> Iterator[Flow]:
     settings = queue.settings
     for hop in (routes.entry(queue), ("", queue.name)):
         reached = routes.queues(hop)
         if any(len(name.encode()) > 255 for name in hop):
             continue
         if _consumable(reached):
-            yield Flow(hop, [each.name for each in reached], plugin=routes.node.exchanges[hop[0]].delays)
+            yield Flow(hop, [each.name for each in reached], plugin=hop[0] in delayed)
         elif reached == [queue] and settings.expires_us == NEVER and not settings.limited:
             exchange, key = settings.dead_letter_exchange or "", settings.dead_letter_key
             ends = routes.queues((exchange, hop[1] if key is None else key))
@@ -66,4 +67,6 @@ def _flows_into(routes: Routes, queue: Queue) -> Iterator[Flow]:
 
 
 def _consumable(queues: list[Queue]) -> bool:
-    return 0 < len(queues) <= MOST_QUEUES and not any(_waits(q) or len(q.name.encode()) > 255 for q in queues)
+    return 0 < len(queues) <= MOST_QUEUES and not any(
+        is_wait_queue(q) or len(q.name.encode()) > 255 for q in queues
+    )

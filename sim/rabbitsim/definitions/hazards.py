@@ -11,7 +11,7 @@ from rabbitsim.core.options import QUORUM
 from rabbitsim.core.policies import policy_for
 from rabbitsim.core.queue import Queue
 from rabbitsim.core.settings import REJECT_PUBLISH_DLX
-from rabbitsim.definitions.entries import ARGUMENTS, misspelling_of
+from rabbitsim.definitions.flows import is_wait_queue
 from rabbitsim.definitions.wording import listed
 from rabbitsim.errors import shown
 from rabbitsim.findings import Finding, Severity
@@ -34,7 +34,9 @@ def hazard_findings(node: Node, queues: list[Queue]) -> Iterator[Finding]:
         yield from _findings("Exchange", exchange.name, _of_exchange(node, exchange))
     for queue in queues:
         yield from _findings("Queue", queue.name, _of_queue(queue))
-    if quorum := [queue.name for queue in queues if queue.declared.type == QUORUM]:
+    if quorum := [
+        queue.name for queue in queues if queue.declared.type == QUORUM and not is_wait_queue(queue)
+    ]:
         yield Finding(
             code="priority-by-version",
             severity="info",
@@ -88,10 +90,6 @@ def _of_queue(queue: Queue) -> Iterator[_Hazard]:
     if queue.declared.type == QUORUM:
         yield from _of_delivery_limit(queue)
         yield from _of_fallbacks(queue)
-    for name in queue.declared.arguments:
-        if name not in ARGUMENTS and (meant := misspelling_of(name, ARGUMENTS)):
-            text = f"has the argument {shown(name)}, which a broker ignores. It looks like `{meant}`"
-            yield "setting-ignored", "warning", text, "Correct its spelling."
 
 
 def _of_lease(queue: Queue) -> Iterator[_Hazard]:
@@ -109,7 +107,9 @@ def _of_lease(queue: Queue) -> Iterator[_Hazard]:
     elif dead_letters:
         quorum = queue.declared.type == QUORUM
         renewal = (
-            "Neither publishing nor redeclaring counts as use" if quorum else "Publishing is no use of it"
+            "Neither publishing nor redeclaring counts as use"
+            if quorum
+            else "Publishing does not count as use"
         )
         yield (
             "queue-expired-with-messages",
@@ -123,7 +123,8 @@ def _of_lease(queue: Queue) -> Iterator[_Hazard]:
 
 def _of_delivery_limit(queue: Queue) -> Iterator[_Hazard]:
     settings, rules = queue.settings, queue.node.rules
-    if settings.delivery_limit == NEVER:
+    # Nothing is delivered from a wait queue, so a limit that nobody chose is of no interest there.
+    if settings.delivery_limit == NEVER or (settings.delivery_limit_is_default and is_wait_queue(queue)):
         return
     drops = settings.dead_letter_exchange is None
     limit = f"{settings.delivery_limit + 1:,} deliveries"

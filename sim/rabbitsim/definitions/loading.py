@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from rabbitsim.core.connection import Connection
 from rabbitsim.core.errors import AmqpError
-from rabbitsim.core.exchange import DELAYED, Binding
+from rabbitsim.core.exchange import DELAYED, TYPES, Binding
 from rabbitsim.core.node import Node
 from rabbitsim.core.options import STREAM
 from rabbitsim.core.policies import Policy
@@ -43,6 +43,25 @@ def load_definitions(node: Node, source: DefinitionsSource, vhost: str | None = 
         evidence = f"Virtual host {shown(host.name)} was loaded, and not {listed(others)}."
         host.note("not-modelled", "info", host.name, evidence, "Pick one with `vhost`.")
     return worst_first([*definitions.findings, *folded(host.findings)])
+
+
+def plain_exchange(kind: str, arguments: Entry) -> tuple[str, Entry] | None:
+    """For a delayed exchange, the type and arguments of the ordinary one that routes as it does."""
+    if kind != DELAYED or arguments.get("x-delayed-type") not in TYPES:
+        return None
+    return arguments["x-delayed-type"], {key: v for key, v in arguments.items() if key != "x-delayed-type"}
+
+
+def declare_without_plugin(node: Node, host: VirtualHost) -> list[str]:
+    """Declare the host's delayed exchanges as ordinary ones, which a later load keeps. Gives their names."""
+    names = []
+    for entry in host.sections["exchanges"]:
+        if plain := plain_exchange(entry["type"], entry["arguments"]):
+            flags = entry["durable"], entry["auto_delete"], entry["internal"]
+            with suppress(AmqpError):  # the load reports it
+                node.topology.declare_exchange(entry["name"], plain[0], *flags, plain[1])
+                names.append(entry["name"])
+    return names
 
 
 class Loader:
@@ -271,5 +290,5 @@ def _remedy(section: str, entry: Entry, reason: str) -> str:
     if "'ha-" in reason:
         return "Remove the `ha-*` settings, and use quorum queues where you need replicas."
     if "expected integer, got longstr" in reason:
-        return "Write the number without quotes."
+        return "Write a whole number, without quotes or a unit. Times are in milliseconds."
     return "Correct or remove the setting named." if section != "bindings" else "Correct the binding."

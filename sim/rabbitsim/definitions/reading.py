@@ -5,6 +5,7 @@ Only the topology is kept. Users, permissions and parameters are dropped here, s
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,7 +132,11 @@ def _parse(path: Path, repeated: dict[str, None]) -> Any:
     except RecursionError:
         raise InputError(f"{path}: its brackets are nested too deep for a definitions file") from None
     except ValueError:
-        raise InputError(f"{path}: not valid JSON: a number is NaN, infinite or far too long") from None
+        odd = re.search(r"[:,\[]\s*-?(NaN|Infinity|[0-9]{1000})", text)
+        line = text.count("\n", 0, odd.end() if odd else 0) + 1
+        raise InputError(
+            f"{path}, line {line}: not valid JSON: a number is NaN, infinite or far too long"
+        ) from None
 
 
 def _entries(source: str, data: Mapping[str, Any], section: str) -> list[Mapping[str, Any]]:

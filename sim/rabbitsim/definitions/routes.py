@@ -26,7 +26,7 @@ class Routes:
         self.node = node
         self._reach: dict[str, Reach] = {}
         self._queues: dict[Hop, list[Queue]] = {}
-        self._members: dict[int, set[Queue]] = {}  # by the identity of each of those lists
+        self._members: dict[Hop, set[Queue]] = {}
 
     def reach(self, start: str) -> Reach:
         if start not in self._reach:
@@ -50,23 +50,23 @@ class Routes:
             )
         return self._reach[start]
 
+    def canonical(self, hop: Hop) -> Hop:
+        """Without the key where it makes no difference, so that all keys of a fanout share one answer."""
+        return hop if hop[0] in self.node.exchanges and self.reach(hop[0]).reads_key else (hop[0], "")
+
     def queues(self, hop: Hop) -> list[Queue]:
         """Where a message with no headers arrives, after any delay."""
-        exchange, key = hop
-        if exchange not in self.node.exchanges:
+        if hop[0] not in self.node.exchanges:
             return []
-        if not self.reach(exchange).reads_key:
-            hop = exchange, ""
-        if hop not in self._queues:
-            route = self.node.router.explore(address(exchange, key, {}, b"", False), None, False)
+        if (hop := self.canonical(hop)) not in self._queues:
+            route = self.node.router.explore(address(*hop, {}, b"", False), None, False)
             self._queues[hop] = list(route.queues)
         return self._queues[hop]
 
     def leads_to(self, hop: Hop, queue: Queue) -> bool:
-        reached = self.queues(hop)
-        if reached and id(reached) not in self._members:
-            self._members[id(reached)] = set(reached)
-        return bool(reached) and queue in self._members[id(reached)]
+        if (hop := self.canonical(hop)) not in self._members:
+            self._members[hop] = set(self.queues(hop))
+        return queue in self._members[hop]
 
     def arriving_keys(self, queue: Queue) -> tuple[list[str], bool]:
         """Routing keys that its bindings let into `queue`, and whether there can be no others."""

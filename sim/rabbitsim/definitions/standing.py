@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 
 from rabbitsim.core.node import Node
 from rabbitsim.core.policies import EXCHANGE, Policy, policy_for
+from rabbitsim.definitions.entries import ARGUMENTS, misspelling_of
 from rabbitsim.definitions.wording import folded, listed
 from rabbitsim.errors import shown
 from rabbitsim.findings import Finding, Severity
@@ -13,9 +14,23 @@ _Clash = tuple[Policy, Policy | None, tuple[str, ...]]
 
 
 def standing_findings(node: Node) -> list[Finding]:
-    """Policies that do not take effect, and exchanges that the real broker would not route through."""
+    """Policies and arguments that do not take effect, and exchanges that the real broker would not route through."""
     policies = (finding for finding in policy_findings(node) if finding.severity != "info")
-    return folded([*delayed_topic_findings(node), *policies])
+    return folded([*delayed_topic_findings(node), *policies, *misspelt_argument_findings(node)])
+
+
+def misspelt_argument_findings(node: Node) -> Iterator[Finding]:
+    for queue in node.queues.values():
+        for name in queue.declared.arguments:
+            if name not in ARGUMENTS and (meant := misspelling_of(name, ARGUMENTS)):
+                yield Finding(
+                    code="setting-ignored",
+                    severity="warning",
+                    object=queue.name,
+                    evidence=f"Queue {shown(queue.name)} has the argument {shown(name)}, which a broker ignores. "
+                    f"It looks like `{meant}`.",
+                    remedy="Correct its spelling.",
+                )
 
 
 def delayed_topic_findings(node: Node) -> Iterator[Finding]:

@@ -9,10 +9,11 @@ from pathlib import Path
 import yaml
 
 from rabbitsim.core.node import Node
+from rabbitsim.core.versions import Rules
 from rabbitsim.definitions.checking import rules_of
 from rabbitsim.definitions.flows import Flow, guess_flows
-from rabbitsim.definitions.loading import Loader
-from rabbitsim.definitions.reading import Definitions, read_definitions
+from rabbitsim.definitions.loading import Loader, declare_without_plugin
+from rabbitsim.definitions.reading import Definitions, VirtualHost, read_definitions
 from rabbitsim.definitions.wording import listed
 from rabbitsim.units import UNIT_US
 
@@ -74,9 +75,9 @@ def starter_scenario(
     read = read_definitions(definitions)
     if vhost is None and (in_use := read.in_use()) and "/" not in in_use:
         vhost = max(in_use, key=lambda name: read.vhosts[name].size())
-    host, node = read.pick(vhost), Node(rules_of(version or _nearest_version(read)))
-    loader = Loader(node, host)
-    loader.load()
+    host, rules = read.pick(vhost), rules_of(version or _nearest_version(read))
+    loader, flows = _load(host, rules, without_plugin=not rules.has_delay_plugin)
+    node = loader.node
     path = os.path.relpath(definitions.parent.resolve() / definitions.name, folder.resolve())
     lines = [
         f"definitions: {_quoted('./' + path if path.startswith('~') else path)}",
@@ -88,11 +89,25 @@ def starter_scenario(
         lines.append(f"# Queues: {listed(list(node.queues), _MOST_LISTED)}")
     if left_out := sorted({name for section, name in loader.left_out if section != "bindings"}):
         lines.append(f"# Left out (`rabbitsim check` says why): {listed(left_out, _MOST_LISTED)}")
-    flows = guess_flows(node)
     if not flows:
         lines += ["", _PLAIN_TOPOLOGY.rstrip()]
         flows = [Flow(("", "starter"), ["starter"])]
-    return "\n".join([_head(node.rules.version), *lines, *_publishers(flows), *_consumers(flows), "", _TAIL])
+    return "\n".join(
+        [_head(rules.version), *lines, *_publishers(flows, rules), *_consumers(flows), "", _TAIL]
+    )
+
+
+def _load(host: VirtualHost, rules: Rules, without_plugin: bool) -> tuple[Loader, list[Flow]]:
+    loader = Loader(node := Node(rules), host)
+    replaced = declare_without_plugin(node, host) if without_plugin else []
+    loader.load()
+    flows = guess_flows(node, {*replaced, *(name for name, each in node.exchanges.items() if each.delays)})
+    if not replaced:
+        return loader, flows
+    # A run replaces the plugin only if some publisher has a strategy, and no other sends `x-delay`.
+    if any(flow.plugin for flow in flows):
+        return loader, [flow for flow in flows if not flow.wait]
+    return _load(host, rules, without_plugin=False)
 
 
 def _head(version: str) -> str:
@@ -105,7 +120,7 @@ def _nearest_version(read: Definitions) -> str:
     return "3.13" if release < (4, 0) else "4.2" if release < (4, 3) else "4.3"
 
 
-def _publishers(flows: list[Flow]) -> Iterator[str]:
+def _publishers(flows: list[Flow], rules: Rules) -> Iterator[str]:
     yield "\n# Definitions do not say who publishes or consumes. The rest is a guess."
     yield "publishers:"
     for number, flow in enumerate(flows, 1):
@@ -114,7 +129,10 @@ def _publishers(flows: list[Flow]) -> Iterator[str]:
         yield f"    routing_key: {_quoted(flow.hop[1])}"
         yield "    count: 1_000"
         yield "    arrivals: {poisson: 2/s}" + " # or {every: 500ms}, or burst" * (number == 1)
-        if flow.plugin:
+        if flow.plugin and not rules.has_delay_plugin:
+            yield "    delay: {uniform: [1min, 30min]}"
+            yield "    delay_with: ladder  # this version has no plugin; `rabbitsim compare` tries the other ways"
+        elif flow.plugin:
             yield "    delay: {uniform: [1min, 30min]}  # sent as the x-delay header"
         elif flow.wait:
             ttl_us = flow.wait.settings.ttl_us
