@@ -55,3 +55,8 @@ def test_ctrl_c(capsys, monkeypatch):
     monkeypatch.setattr("rabbitsim.cli.list.execute", interrupt)
     assert main(["list"]) == 130
     assert capsys.readouterr().err == "rabbitsim: interrupted\n"
+
+
+def test_with_no_standard_output_the_status_still_tells(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["run", "head-of-line"]) == 0

@@ -5,7 +5,7 @@ import gc
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from rabbitsim.cli.output import SEVERITY_STYLES, print_json, print_text
+from rabbitsim.cli.output import SEVERITY_STYLES, add_json_argument, print_json, print_text
 from rabbitsim.errors import shown
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--version", default="4.2", help="the RabbitMQ version: 3.13, 4.2 (the default) or 4.3"
     )
     parser.add_argument("--vhost", help="check only this virtual host")
-    parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+    add_json_argument(parser)
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rabbitsim.analysis.display import verdict_text
 from rabbitsim.cli.output import (
     add_scenario_arguments,
+    check_out_folder,
     overrides,
     print_json,
     print_table,
@@ -41,6 +42,8 @@ def execute(args: argparse.Namespace) -> int:
 
     # A mistake in the file is reported before the wait for pandas.
     scenario = load_scenario(args.scenario, overrides(args))
+    check_out_folder(args.export)
+    check_out_folder(args.out)
     from rabbitsim.study.compare import compare
 
     with progress(scenario.name) as advance:

@@ -34,6 +34,7 @@ PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    sys.stdout = sys.stdout or io.StringIO()  # it is None if the shell closed it
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show is no reason to lose the result.
         sys.stdout.reconfigure(errors="backslashreplace")

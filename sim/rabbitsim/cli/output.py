@@ -37,6 +37,10 @@ def add_scenario_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH=VALUE",
         help="replace a value, as in consumers.notifier.count=4; may be repeated",
     )
+    add_json_argument(parser)
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
 
 
@@ -47,11 +51,13 @@ def overrides(args: argparse.Namespace) -> dict[str, Any]:
     return parse_settings(args.set)
 
 
-def check_out_folder(out: Path) -> None:
-    """Refuse an --out that cannot be written to, before work that is slow or impossible to repeat."""
+def check_out_folder(out: Path | None) -> None:
+    """Refuse a folder that cannot be written to, before work that is slow or impossible to repeat."""
+    if out is None:
+        return
     folder = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise InputError(f"--out {out}: {folder} is not a folder that can be written to")
+        raise InputError(f"{out}: cannot write it: {folder} is not a folder that can be written to")
 
 
 def print_json(document: Any) -> None:

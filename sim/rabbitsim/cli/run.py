@@ -8,6 +8,7 @@ from typing import Any
 from rabbitsim.analysis.display import busiest, group_cells, headlines, title, verdict_text
 from rabbitsim.cli.output import (
     add_scenario_arguments,
+    check_out_folder,
     overrides,
     print_findings,
     print_json,
@@ -31,6 +32,7 @@ def execute(args: argparse.Namespace) -> int:
 
     # A mistake in the file is reported before the wait for pandas.
     scenario = load_scenario(args.scenario, overrides(args))
+    check_out_folder(args.out)
     from rabbitsim.analysis.result import run
 
     with progress(scenario.name) as advance:
@@ -40,13 +42,13 @@ def execute(args: argparse.Namespace) -> int:
     if args.json:
         print_json(result.summary)
     else:
-        _print_summary(result.summary)
+        print_summary(result.summary)
         if args.out:
             print_text(f"\nSaved in {args.out}")
     return 0 if result.passed else 1
 
 
-def _print_summary(summary: Mapping[str, Any]) -> None:
+def print_summary(summary: Mapping[str, Any]) -> None:
     print_text(title(summary), "bold")
     print_table(["", ""], headlines(summary))
     _print_groups("queue", summary["queues"], ["entered", "peak_depth"], summary["queues_not_listed"])

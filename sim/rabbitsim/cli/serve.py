@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import ipaddress
-import os
 import signal
 import sys
 import warnings
@@ -12,8 +11,8 @@ from pathlib import Path
 from rabbitsim.amqp.server import Server
 from rabbitsim.analysis.display import printable
 from rabbitsim.broker import Broker
-from rabbitsim.cli.output import print_json
-from rabbitsim.cli.run import _print_summary
+from rabbitsim.cli.output import check_out_folder, print_json
+from rabbitsim.cli.run import print_summary
 from rabbitsim.core.versions import VERSIONS
 from rabbitsim.errors import InputError, shown
 
@@ -49,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
         if args.out:
             result.save(args.out)
     finally:  # a full disk must not cost the summary too
-        (print_json if args.json else _print_summary)(result.summary)
+        (print_json if args.json else print_summary)(result.summary)
     return 0
 
 
@@ -62,10 +61,7 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError("--host is empty; give an address, such as 127.0.0.1")
     if args.vhost is not None and not args.definitions:
         raise InputError("--vhost picks from --definitions; clients may name any virtual host")
-    if args.out:  # now, because what the clients did cannot be run again
-        folder = next(path for path in (args.out, *args.out.absolute().parents) if os.path.lexists(path))
-        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            raise InputError(f"--out {args.out}: {folder} is not a folder that can be written to")
+    check_out_folder(args.out)
 
 
 async def _serve(broker: Broker, args: argparse.Namespace) -> None:
