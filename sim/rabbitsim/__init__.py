@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from rabbitsim.scenario import load_scenario as load_scenario
     from rabbitsim.strategies import Strategy as Strategy
     from rabbitsim.strategies import register_strategy as register_strategy
-    from rabbitsim.study.compare import compare as compare
-    from rabbitsim.study.comparison import Comparison as Comparison
-    from rabbitsim.study.sizing import size as size
-    from rabbitsim.study.sweeping import sweep as sweep
+    from rabbitsim.study.comparing.compare import compare as compare
+    from rabbitsim.study.comparing.comparison import Comparison as Comparison
+    from rabbitsim.study.sweeps.size import size as size
+    from rabbitsim.study.sweeps.sweep import sweep as sweep
 
 # Imported on first use, so that `import rabbitsim` does not pay for pandas.
 _HOMES = {
@@ -29,13 +29,13 @@ _HOMES = {
     "load_scenario": "scenario",
     "Broker": "broker",
     "Stalled": "broker",
-    "compare": "study.compare",
-    "Comparison": "study.comparison",
+    "compare": "study.comparing.compare",
+    "Comparison": "study.comparing.comparison",
     "check": "definitions",
     "Finding": "findings",
     "plot_sweep": "analysis.plots.sweep",
-    "size": "study.sizing",
-    "sweep": "study.sweeping",
+    "size": "study.sweeps.size",
+    "sweep": "study.sweeps.sweep",
     "Strategy": "strategies",
     "register_strategy": "strategies",
     "Result": "analysis.result",

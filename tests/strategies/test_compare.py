@@ -7,7 +7,7 @@ import pytest
 import rabbitsim
 from rabbitsim.cli.main import main
 from rabbitsim.definitions import check
-from rabbitsim.study import variants
+from rabbitsim.study.comparing import variants
 from strategies.shop import DELAYED, QUORUM, shop, started, timed
 
 FEW = ["order-reminders", "--set", "publishers.shop.count=20", "--set", "broker.profile=ideal"]

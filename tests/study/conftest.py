@@ -33,7 +33,7 @@ def traced(desk, tmp_path):
 @pytest.fixture
 def performed(monkeypatch):
     """The runs that were made in this process."""
-    from rabbitsim.study import pool
+    from rabbitsim.study.sweeps import pool
 
     made, perform = [], pool.perform
     monkeypatch.setattr(pool, "perform", lambda *trial: made.append(trial) or perform(*trial))

@@ -8,8 +8,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from rabbitsim import InputError
-from rabbitsim.study import cluster
-from rabbitsim.study.sweeping import sweep
+from rabbitsim.study.sweeps import cluster
+from rabbitsim.study.sweeps.sweep import sweep
 
 distributed = pytest.importorskip("distributed")
 

@@ -5,8 +5,8 @@ import math
 import pytest
 
 import rabbitsim
-from rabbitsim.study.intervals import confidence_interval
-from rabbitsim.study.sweeping import sweep
+from rabbitsim.study.sweeps.intervals import confidence_interval
+from rabbitsim.study.sweeps.sweep import sweep
 
 LEVEL = 0.999
 REPLICATIONS = 12

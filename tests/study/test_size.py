@@ -5,9 +5,9 @@ import yaml
 
 from rabbitsim import InputError
 from rabbitsim.cli.main import main
-from rabbitsim.study import pool
-from rabbitsim.study.sizing import size
-from rabbitsim.study.sweeping import sweep
+from rabbitsim.study.sweeps import pool
+from rabbitsim.study.sweeps.size import size
+from rabbitsim.study.sweeps.sweep import sweep
 
 COUNT = "consumers.clerk.count"
 

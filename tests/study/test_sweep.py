@@ -17,8 +17,8 @@ import rabbitsim
 from rabbitsim import InputError
 from rabbitsim.cli.main import main
 from rabbitsim.simulation import runner
-from rabbitsim.study.axes import parse_axis
-from rabbitsim.study.sweeping import sweep
+from rabbitsim.study.sweeps.axes import parse_axis
+from rabbitsim.study.sweeps.sweep import sweep
 
 COUNT = "consumers.clerk.count"
 

@@ -28,7 +28,9 @@ def headlines(summary: Summary) -> list[tuple[str, str]]:
         spread = ", ".join(
             f"{name} {format_duration(lateness[name])}" for name in ("p50", "p90", "p99", "max")
         )
-        lines.append(("lateness", f"{spread} ({summary['late']:,} late)"))
+        # Under a cost profile nearly every message is a little late, so their number would only alarm.
+        how_many = "" if "memory" in summary else f" ({summary['late']:,} late)"
+        lines.append(("lateness", spread + how_many))
     if summary["early"]:
         lines.append(("early", f"{summary['early']:,}, by up to {format_duration(-lateness['min'])}"))
     if wait["buffer"]["mean"] is not None:

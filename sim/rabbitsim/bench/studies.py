@@ -3,7 +3,7 @@
 from rabbitsim.analysis.report.of_run import run_page
 from rabbitsim.analysis.result import run
 from rabbitsim.bench.workload import Figures, Stopwatch, Workload, require
-from rabbitsim.study.compare import compare
+from rabbitsim.study.comparing.compare import compare
 
 SCENARIO = "order-reminders"
 REPORT = "report.html"

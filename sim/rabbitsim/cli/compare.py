@@ -18,7 +18,7 @@ from rabbitsim.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from rabbitsim.study.comparison import Comparison
+    from rabbitsim.study.comparing.comparison import Comparison
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def execute(args: argparse.Namespace) -> int:
     scenario = load_scenario(args.scenario, overrides(args))
     check_out_folder(args.export)
     check_out_folder(args.out)
-    from rabbitsim.study.compare import compare
+    from rabbitsim.study.comparing.compare import compare
 
     with progress(scenario.name) as advance:
         comparison = compare(scenario, args.strategies, progress=advance)

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from rabbitsim.study.axes import parse_axis
-    from rabbitsim.study.sizing import size
+    from rabbitsim.study.sweeps.axes import parse_axis
+    from rabbitsim.study.sweeps.size import size
 
     if len(args.vary) > 1:
         raise InputError("size varies one setting; fix the others with --set, or use `rabbitsim sweep`")

@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from rabbitsim.study.axes import parse_axis
-    from rabbitsim.study.sweeping import study_scenario, sweep_table
+    from rabbitsim.study.sweeps.axes import parse_axis
+    from rabbitsim.study.sweeps.sweep import study_scenario, sweep_table
 
     vary = {}
     for path, values in map(parse_axis, args.vary):
@@ -83,7 +83,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def print_points(document: Mapping[str, Any]) -> None:
     """`Table.to_dict()` as a table, followed by the errors."""
-    from rabbitsim.study import cells
+    from rabbitsim.study.sweeps import cells
 
     print_text(cells.title(document), "bold")
     print_table(*cells.table(document))

@@ -43,11 +43,6 @@ class Arrangement:
     def plans(self) -> list[Plan]:
         return [*self.publishers.values(), *(plan for _, plan in self.retries.values())]
 
-    @property
-    def generated(self) -> dict[str, str]:
-        """The strategy of each standing queue that the scenario did not declare itself."""
-        return {queue: plan.strategy.name for plan in self.plans for queue in plan.topology.queues}
-
 
 class Arranger:
     """The two steps are apart, so that a mistake in the topology is found before the traffic is sampled."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rabbitsim.core.channel import Channel
 from rabbitsim.core.client import Client
@@ -12,6 +12,7 @@ from rabbitsim.core.exchange import DELAYED, TYPES
 from rabbitsim.core.node import Node
 from rabbitsim.core.policies import policy_for
 from rabbitsim.definitions import load_definitions
+from rabbitsim.definitions.loading import declare_without_plugin, plain_exchange
 from rabbitsim.definitions.reading import read_definitions
 from rabbitsim.errors import InputError, suggestion
 from rabbitsim.files.document import Keys
@@ -29,6 +30,8 @@ def blaming(scenario: Scenario, *keys: str | int, **tables: Table) -> Iterator[N
         named = [(table, key) for table, entries in tables.items() for key in entries if key in error.text]
         keys += max(named, key=lambda entry: len(entry[1]), default=())
         text = f"RabbitMQ {scenario.broker.version} refuses this: {error.text}"
+        if "expected integer" in error.text:
+            text += ". Write a whole number, with no quotes or unit; times are in milliseconds"
         raise scenario.error(keys, text) from None
 
 
@@ -47,12 +50,12 @@ def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> tu
         node.watchdog.default_us = scenario.broker.consumer_timeout_us
     connection = node.connect("setup")
     channel = connection.channel(Client())
-    left_out, made_plain = _import(scenario, channel, without_plugin)
+    left_out, made_plain = _import(scenario, node, without_plugin)
     for name, policy in scenario.policies.items():
         with blaming(scenario, "policies", name, definition=policy.definition):
             node.set_policy(name, policy.pattern, policy.definition, policy.priority, policy.apply_to)
     for name, exchange in scenario.exchanges.items():
-        plain = _plain(exchange.type, exchange.arguments) if without_plugin else None
+        plain = plain_exchange(exchange.type, exchange.arguments) if without_plugin else None
         made_plain += [name] if plain and name not in made_plain else []
         kind, arguments = plain or (exchange.type, exchange.arguments)
         if kind not in (*TYPES, DELAYED):
@@ -61,8 +64,8 @@ def declare_topology(scenario: Scenario, node: Node, without_plugin: bool) -> tu
         if kind == DELAYED and not node.rules.has_delay_plugin:
             text = (
                 f"RabbitMQ {node.rules.version} cannot run the delayed-message plugin. Give each publisher "
+                "another `delay_with`, such as ladder; `rabbitsim compare` tries them all"
             )
-            text += "another `delay_with`, such as ladder; `rabbitsim compare` tries them all"
             raise scenario.error(("exchanges", name, "type"), text)
         with blaming(scenario, "exchanges", name, arguments=arguments):
             flags = exchange.durable, exchange.auto_delete, exchange.internal
@@ -105,48 +108,29 @@ def _add_to_policy(node: Node, queue: str, definition: Table) -> None:
         node.set_policy(f"retry.{queue}", f"^{re.escape(queue)}$", settings, rank, "queues")
 
 
-def _plain(kind: str, arguments: Table) -> tuple[str, Table] | None:
-    """The type and arguments that take the place of a delayed exchange's."""
-    if kind != DELAYED or arguments.get("x-delayed-type") not in TYPES:
-        return None
-    return arguments["x-delayed-type"], {key: v for key, v in arguments.items() if key != "x-delayed-type"}
-
-
-def _import(scenario: Scenario, channel: Channel, without_plugin: bool) -> tuple[list[Finding], list[str]]:
+def _import(scenario: Scenario, node: Node, without_plugin: bool) -> tuple[list[Finding], list[str]]:
     if scenario.definitions is None:
         return [], []
     made_plain = []
     try:
-        if without_plugin:  # an import leaves what exists as it is
-            for entry in read_definitions(scenario.definitions).pick(scenario.vhost).sections["exchanges"]:
-                if plain := _plain(entry["type"], entry["arguments"]):
-                    flags = entry["durable"], entry["auto_delete"], entry["internal"]
-                    with suppress(AmqpError):  # the import reports it
-                        channel.exchange_declare(entry["name"], plain[0], False, *flags, plain[1])
-                        made_plain.append(entry["name"])
-        return load_definitions(channel.node, scenario.definitions, scenario.vhost), made_plain
+        if without_plugin:
+            made_plain = declare_without_plugin(
+                node, read_definitions(scenario.definitions).pick(scenario.vhost)
+            )
+        return load_definitions(node, scenario.definitions, scenario.vhost), made_plain
     except InputError as error:
         raise scenario.error(("definitions",), str(error)) from None
 
 
 def _bind(scenario: Scenario, channel: Channel, left_out: list[Finding]) -> None:
-    node = channel.node
+    queues, exchanges = channel.node.queues, channel.node.exchanges
     for index, binding in enumerate(scenario.bindings):
-        keys = ("bindings", index)
-        require(scenario, (*keys, "exchange"), "exchange", binding.exchange, node.exchanges, left_out)
+        keys, queue, onward = ("bindings", index), binding.queue, binding.to_exchange
+        require(scenario, (*keys, "exchange"), "exchange", binding.exchange, exchanges, left_out)
         with blaming(scenario, *keys, arguments=binding.arguments):
-            if binding.queue is not None:
-                require(scenario, (*keys, "queue"), "queue", binding.queue, node.queues, left_out)
-                channel.queue_bind(binding.queue, binding.exchange, binding.routing_key, binding.arguments)
-            elif binding.to_exchange is not None:
-                require(
-                    scenario,
-                    (*keys, "to_exchange"),
-                    "exchange",
-                    binding.to_exchange,
-                    node.exchanges,
-                    left_out,
-                )
-                channel.exchange_bind(
-                    binding.to_exchange, binding.exchange, binding.routing_key, binding.arguments
-                )
+            if queue is not None:
+                require(scenario, (*keys, "queue"), "queue", queue, queues, left_out)
+                channel.queue_bind(queue, binding.exchange, binding.routing_key, binding.arguments)
+            elif onward is not None:
+                require(scenario, (*keys, "to_exchange"), "exchange", onward, exchanges, left_out)
+                channel.exchange_bind(onward, binding.exchange, binding.routing_key, binding.arguments)

@@ -1,5 +1,6 @@
 """A report as plain data, and as HTML. The template escapes every text."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -104,3 +105,8 @@ def _scenario_text(scenario: Scenario) -> str:
         if isinstance(trace := publisher.get("trace"), pd.DataFrame):
             publisher["trace"] = f"a DataFrame of {counted(len(trace), 'row')}, which is not included"
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=1000)
+
+
+def command_line(name: str, *options: str) -> str:
+    """The command that reproduces a report, from the scenario that it shows."""
+    return shlex.join(["rabbitsim", name, "scenario.yaml", *options])

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from rabbitsim.errors import InputError, shown
 from rabbitsim.scenario.load import ScenarioSource
-from rabbitsim.study.axes import axis_values, label
-from rabbitsim.study.runner import Progress, Runner
-from rabbitsim.study.sweeping import study_scenario
-from rabbitsim.study.table import Table, passed
-from rabbitsim.study.trial import Outcome
+from rabbitsim.study.sweeps.axes import axis_values, label
+from rabbitsim.study.sweeps.runner import Progress, Runner
+from rabbitsim.study.sweeps.sweep import study_scenario
+from rabbitsim.study.sweeps.table import Table, passed
+from rabbitsim.study.sweeps.trial import Outcome
 from rabbitsim.units import Duration
 
 if TYPE_CHECKING:

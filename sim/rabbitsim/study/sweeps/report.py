@@ -1,74 +1,20 @@
-"""The reports of a comparison and of a sweep."""
+"""The report of a sweep."""
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rabbitsim.analysis.display import verdict_text
-from rabbitsim.analysis.plots.comparison import ROW_IN
-from rabbitsim.analysis.plots.style import rows_height_in
 from rabbitsim.analysis.plots.sweep import plot_sweep
 from rabbitsim.analysis.report import page
 from rabbitsim.analysis.report.page import Page, Remarks, Tone, run_facts
 from rabbitsim.analysis.report.pictures import Picture, picture
 from rabbitsim.analysis.wording import counted
-from rabbitsim.study import cells
-from rabbitsim.study.table import Table
-
-if TYPE_CHECKING:
-    from rabbitsim.study.comparison import Comparison
+from rabbitsim.study.sweeps import cells
+from rabbitsim.study.sweeps.table import Table
 
 MOST_PICTURES = 6
-_COSTS = {
-    "writes_per_message": "How often the broker stored each message.",
-    "peak_queues": "The most queues that existed at once.",
-    "memory.peak_mb": "The node's highest memory use, in MB.",
-}
-
-
-def comparison_page(comparison: "Comparison") -> Page:
-    scenario, trials = comparison.scenario, comparison.trials
-    summaries = list(comparison.strategies.values())
-    remarks = []
-    for name, trial in trials.items():
-        summary = trial.summary
-        failures = [f"Fails {verdict_text(each)}." for each in summary["expectations"] if not each["passed"]]
-        lines = [*failures, *trial.remarks, *summary["profile"]["out_of_range"]]
-        if lines or summary["findings"]:
-            remarks.append(Remarks(name, summary["findings"], lines))
-    remarks += [
-        Remarks(name, (), [f"Does not apply: {reason}."]) for name, reason in comparison.skipped.items()
-    ]
-    captions = {None: "How long after their due time messages were started."} | {
-        path: caption for path, caption in _COSTS.items() if path.split(".")[0] in summaries[0]
-    }
-    height_in = rows_height_in(len(trials), ROW_IN)
-    passed = [trial.passed for trial in trials.values()] if scenario.expect else []
-    tried = f"{len(trials)} {'strategy' if len(trials) == 1 else 'strategies'}"
-    return Page(
-        title=comparison.title,
-        description=scenario.description,
-        tone="neutral" if not scenario.expect else "good" if comparison.passed else "bad",
-        verdict=f"The expectations are met by {sum(passed)} of {tried}" if passed else f"{tried} compared",
-        conclusion=comparison.conclusion,
-        headlines=[("expected", line) for line in scenario.expect],
-        overview=page.Table("Strategies", *comparison.cells(), passed),
-        remarks=remarks,
-        pictures=[
-            picture(partial(comparison.plot, path), text, height_in) for path, text in captions.items()
-        ],
-        facts=run_facts(summaries),
-        command=_command("compare", "--strategies", ",".join(_choices(comparison))),
-        scenario=scenario,
-    )
-
-
-def _choices(comparison: "Comparison") -> Iterator[str]:
-    for choice in comparison.choices.values():
-        yield json.dumps({choice.name: choice.parameters}, default=str) if choice.parameters else choice.name
 
 
 def sweep_page(table: Table) -> Page:
@@ -91,7 +37,7 @@ def sweep_page(table: Table) -> Page:
         ],
         pictures=list(_sweep_pictures(table, cells.figures(document))),
         facts=run_facts(table.summaries),
-        command=_command("sweep", *_sweep_options(table)),
+        command=page.command_line("sweep", *_sweep_options(table)),
         scenario=scenario,
     )
 
@@ -148,7 +94,3 @@ def _spelled(label: object) -> str:
     """The label of a mapping or a list is already as `--vary` takes it."""
     as_is = isinstance(label, str) and re.fullmatch(r"[\[{].*|[0-9.]*[a-z][\w./-]*", label)
     return str(label) if as_is else json.dumps(label, ensure_ascii=False)
-
-
-def _command(name: str, *options: str) -> str:
-    return shlex.join(["rabbitsim", name, "scenario.yaml", *options])

@@ -9,8 +9,8 @@ from typing import Any
 import cloudpickle
 
 from rabbitsim.errors import InputError, shown
-from rabbitsim.study.pool import Performed
-from rabbitsim.study.trial import Outcome, Trial, changed_file, perform_elsewhere
+from rabbitsim.study.sweeps.pool import Performed
+from rabbitsim.study.sweeps.trial import Outcome, Trial, changed_file, perform_elsewhere
 
 _CONNECT_S = 10
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from rabbitsim.errors import InputError
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.expect import figure_at
-from rabbitsim.study.intervals import confidence_interval
-from rabbitsim.study.trial import Outcome
+from rabbitsim.study.sweeps.intervals import confidence_interval
+from rabbitsim.study.sweeps.trial import Outcome
 
 if TYPE_CHECKING:
     import pandas as pd

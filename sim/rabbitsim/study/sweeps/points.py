@@ -123,7 +123,7 @@ def _frame_digest(frame: Any) -> str:
 @cache
 def _software_digest() -> str:
     """Of the source too, since a checkout changes without a new version number."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     sources = sorted(path for pattern in ("*.py", "profiles/*.yaml") for path in package.rglob(pattern))
     parts = [release(), version("numpy"), *map(_file_digest, sources)]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()

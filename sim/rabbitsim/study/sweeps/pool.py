@@ -9,8 +9,8 @@ from contextlib import suppress
 # loky's workers do not import the user's script, so it needs no `__main__` guard, and can be a notebook.
 import loky
 
-from rabbitsim.study.lifeline import follow
-from rabbitsim.study.trial import Outcome, Trial, perform
+from rabbitsim.study.sweeps.lifeline import follow
+from rabbitsim.study.sweeps.trial import Outcome, Trial, perform
 
 Performed = Generator[tuple[Trial, Outcome | None], None, None]
 """Trials as they end. The outcome is None if a worker died while it had the trial."""

@@ -19,8 +19,8 @@ from rabbitsim.scenario.traffic import sample
 from rabbitsim.simulation import Progress, Run, collecting_afterwards, simulate
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.registry import make_strategy
-from rabbitsim.study.comparison import Comparison, Trial
-from rabbitsim.study.variants import AS_WRITTEN, Variant, Variants
+from rabbitsim.study.comparing.comparison import Comparison, Trial
+from rabbitsim.study.comparing.variants import AS_WRITTEN, Variant, Variants
 
 Choice = str | Mapping[str, Any]
 

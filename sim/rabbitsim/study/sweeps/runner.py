@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from rabbitsim.errors import InputError, shown
 from rabbitsim.scenario import Scenario
-from rabbitsim.study.checkpoint import Checkpoint
-from rabbitsim.study.cluster import Cluster
-from rabbitsim.study.points import Point, Points
-from rabbitsim.study.pool import Pool
-from rabbitsim.study.trial import Outcome, Trial
+from rabbitsim.study.sweeps.checkpoint import Checkpoint
+from rabbitsim.study.sweeps.cluster import Cluster
+from rabbitsim.study.sweeps.points import Point, Points
+from rabbitsim.study.sweeps.pool import Pool
+from rabbitsim.study.sweeps.trial import Outcome, Trial
 
 Progress = Callable[[float], None]
 MOST_RUNS = 100_000

@@ -13,9 +13,9 @@ from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario, load_scenario
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.paths import split_path
-from rabbitsim.study.axes import MOST_POINTS, axis_values, label
-from rabbitsim.study.runner import MOST_RUNS, Progress, Runner
-from rabbitsim.study.table import Table
+from rabbitsim.study.sweeps.axes import MOST_POINTS, axis_values, label
+from rabbitsim.study.sweeps.runner import MOST_RUNS, Progress, Runner
+from rabbitsim.study.sweeps.table import Table
 from rabbitsim.units import Duration
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def sweep_table(
 
 
 def _save(table: Table, folder: Path) -> None:
-    from rabbitsim.study.reports import sweep_page
+    from rabbitsim.study.sweeps.report import sweep_page
 
     paths = (folder / name for name in ("sweep.json", "sweep.csv", "report.html"))
     with replacing_all(*paths) as (as_json, as_csv, as_html):

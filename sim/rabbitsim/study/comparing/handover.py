@@ -11,7 +11,7 @@ from rabbitsim.strategies.base import Unrouted, exchange_phrase
 from rabbitsim.strategies.delayed_retry import DelayedRetry
 from rabbitsim.strategies.export import definitions_of
 from rabbitsim.strategies.plugin import XDelay
-from rabbitsim.study.variants import Variant
+from rabbitsim.study.comparing.variants import Variant
 
 
 def handover_files(name: str, variant: Variant) -> dict[str, str]:

@@ -18,8 +18,8 @@ from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.simulation import collecting_afterwards, simulate
-from rabbitsim.study.handover import handover_files
-from rabbitsim.study.variants import Variant
+from rabbitsim.study.comparing.handover import handover_files
+from rabbitsim.study.comparing.variants import Variant
 from rabbitsim.units import format_duration
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ class Comparison:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `comparison.json` and `report.html` to `folder`."""
-        from rabbitsim.study.reports import comparison_page
+        from rabbitsim.study.comparing.report import comparison_page
 
         text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
         _write(

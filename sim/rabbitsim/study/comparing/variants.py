@@ -19,7 +19,7 @@ from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.base import exchange_phrase, spelled
 from rabbitsim.strategies.planning import distinct_pairs
 from rabbitsim.strategies.registry import strategy_kinds
-from rabbitsim.study.own_waits import Onward, onward_from_own_wait
+from rabbitsim.study.comparing.own_waits import Onward, onward_from_own_wait
 
 AS_WRITTEN = "as-written"
 # Past these, nobody would run the strategy as it comes, and simulating it would take most of the time.

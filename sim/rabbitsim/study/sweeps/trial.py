@@ -10,7 +10,7 @@ from typing import Any
 
 from rabbitsim.errors import InputError
 from rabbitsim.strategies import register_strategy
-from rabbitsim.study.points import Point, file_slots, release, stamp
+from rabbitsim.study.sweeps.points import Point, file_slots, release, stamp
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""One scenario under each delay strategy."""

@@ -1,0 +1,1 @@
+"""One scenario over many settings and seeds, on local cores or a cluster."""
