@@ -87,6 +87,12 @@ def test_a_negative_delay_was_already_due(replay, overdue, unit):
     assert (traffic.due_us.tolist(), traffic.streams["p"].delay_ms.tolist()) == ([-5_000_000], [0])
 
 
+def test_serial_dates_are_on_the_clock_of_written_ones(replay):
+    rows = "at,due\n45688.2916666667,2025-01-31 07:30:00\n"  # 07:00 on that day
+    traffic = replay(rows, at={"column": "at", "unit": "d"}, due={"column": "due"})
+    assert traffic.due_us.tolist() == [1800 * 10**6]
+
+
 def test_a_single_column_may_have_decimal_commas(replay):
     assert replay("at\n1,5\n2,25\n", at={"column": "at", "unit": "s"}).published_us.tolist() == [0, 750_000]
 
