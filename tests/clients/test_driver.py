@@ -66,19 +66,24 @@ def test_env_run_ends_by_itself_from_any_start(start):
     assert seen == [(start + 60, 60)]
 
 
-def test_env_run_ends_when_the_work_does_and_not_at_the_ack_timeout(broker):
-    env, channel = broker.env, broker.channel()
-    delayed_exchange(channel)
-    publish_later(channel, 60)
+@pytest.mark.parametrize("brokers", [1, 3])
+@pytest.mark.parametrize("step_s", [2, 1 / 3, 2 / 3, 1e-7])
+def test_env_run_ends_when_the_work_does_and_not_at_the_ack_timeout(brokers, step_s):
+    env = simpy.Environment()
 
-    def worker():
+    def worker(channel):
         method, _, _ = yield channel.receive("due")
-        yield env.timeout(2)
+        for _ in range(4):
+            yield env.timeout(step_s)
         channel.basic_ack(method.delivery_tag)
 
-    env.process(worker())
+    for _ in range(brokers):
+        channel = Broker(env).channel()
+        ttl_queue(channel, 60)
+        channel.basic_publish("", "waiting", "m")
+        env.process(worker(channel))
     env.run()
-    assert env.now == 62
+    assert env.now == pytest.approx(60 + 4 * step_s, abs=1e-6)
 
 
 def test_a_process_may_sleep_for_ever_and_count_in_numpy(broker):
@@ -106,13 +111,18 @@ def test_an_earlier_timer_supersedes_the_wake_up(broker):
     assert seen == [0.25, 0.5, 10, 20, 30]
 
 
-def test_two_brokers_share_an_environment():
+@pytest.mark.parametrize("by_ttl", [False, True])
+def test_two_brokers_share_an_environment(by_ttl):
     env = simpy.Environment()
     seen = []
     for seconds in (20, 10):
         channel = Broker(env).channel()
-        delayed_exchange(channel)
-        publish_later(channel, seconds)
+        if by_ttl:
+            ttl_queue(channel, seconds)
+            channel.basic_publish("", "waiting", "m")
+        else:
+            delayed_exchange(channel)
+            publish_later(channel, seconds)
         channel.basic_consume("due", lambda *_: seen.append(env.now), auto_ack=True)
     env.run()
     assert seen == [10, 20]

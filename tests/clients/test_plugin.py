@@ -31,6 +31,24 @@ def test_it(rabbitsim_broker):
     result.stdout.fnmatch_lines(['>*raise KeyError("no such order")', "*raised in the worker consume*"])
 
 
+def test_a_mocked_clock_is_put_back_whichever_fixture_ends_first(pytester):
+    pytester.makepyfile(
+        """
+import inspect, time
+
+def test_outer_mock(monkeypatch, rabbitsim_broker):
+    monkeypatch.setattr(time, "sleep", print)
+
+def test_inner_mock(rabbitsim_broker, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", int)
+
+def test_afterwards():
+    assert inspect.isbuiltin(time.sleep) and inspect.isbuiltin(time.monotonic)
+"""
+    )
+    pytester.runpytest().assert_outcomes(passed=3)
+
+
 def test_blocking_for_ever_fails_with_an_explanation(pytester):
     pytester.makepyfile(WORKER + "def test_it(rabbitsim_broker): consume()")
     result = pytester.runpytest()

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import traceback
+import types
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from pika import BlockingConnection
 
 from clients.topologies import delayed_exchange, publish_later, ttl_queue
 from rabbitsim import InputError
-from rabbitsim.broker import Stalled, waiting
+from rabbitsim.broker import Stalled, stalls
 from rabbitsim.testing import simulated_broker
 
 pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
@@ -233,6 +234,55 @@ def test_a_worker_reconnects_after_an_outage(broker, channel):
     assert handled == [35]
 
 
+def test_pikas_own_connection_attempts_wait_for_the_broker(broker):
+    patient = pika.ConnectionParameters("rabbit.invalid", connection_attempts=3, retry_delay=5)
+    broker.stop()
+    with pytest.raises(pika.exceptions.AMQPConnectionError):
+        BlockingConnection(patient)
+    assert broker.now == 10
+    worker = broker.start_worker(lambda: (BlockingConnection([patient]).is_open, broker.now))
+    broker.advance(7)
+    broker.start()
+    broker.advance(60)
+    assert worker.result == (True, 20)
+
+
+@pytest.mark.parametrize("rejecting", ["basic_nack", "basic_reject"])
+@pytest.mark.parametrize("way", ["pika", "simpy"])
+def test_a_message_that_is_requeued_for_ever_fails_instead_of_hanging(broker, monkeypatch, way, rejecting):
+    monkeypatch.setattr(stalls, "FUTILE_REJECTIONS", 10)
+    own = connect().channel() if way == "pika" else broker.channel()
+    own.queue_declare("due", durable=True)
+    own.basic_consume("due", lambda _, method, *__: getattr(own, rejecting)(method.delivery_tag))
+    if way == "pika":
+        broker.start_worker(own.start_consuming)
+    own.basic_publish("", "due", "poison")
+    with pytest.raises(Stalled, match="stuck at 0 s: messages were rejected 110 times"):
+        broker.advance(1)
+
+
+def test_rejections_that_lead_somewhere_are_let_be(broker, monkeypatch):
+    monkeypatch.setattr(stalls, "FUTILE_REJECTIONS", 0)
+    own = broker.channel()
+    own.queue_declare("due", durable=True, arguments={"x-queue-type": "quorum"})
+    own.basic_consume("due", lambda _, method, *__: own.basic_reject(method.delivery_tag))
+    for _ in range(30):
+        own.basic_publish("", "due", "poison")
+    broker.advance(1)
+    assert broker.ready("due") == broker.unacked("due") == []
+
+
+def test_a_module_imported_during_a_test_gets_the_real_clock_back(monkeypatch):
+    real, module = time.sleep, types.ModuleType("imported_late")
+    with simulated_broker():
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+        module.sleep = time.sleep
+    assert module.sleep is real
+    with simulated_broker() as broker:
+        module.sleep(0.01)
+    assert broker.now == 0.01
+
+
 def test_events_and_queues_wait_on_virtual_time(broker, channel):
     stop, results, beats = threading.Event(), queue.Queue(), []
 
@@ -272,7 +322,7 @@ def test_endless_polling_is_stopped_but_not_during_advance(broker, channel, monk
         while channel.basic_get("due")[0] is None:
             time.sleep(1)
 
-    monkeypatch.setattr(waiting, "FUTILE_WAITS", 100)
+    monkeypatch.setattr(stalls, "FUTILE_WAITS", 100)
     with pytest.raises(Stalled, match=r"Gave up waiting .* after 100 polls"):
         poll()
     worker = broker.start_worker(poll)
@@ -280,6 +330,14 @@ def test_endless_polling_is_stopped_but_not_during_advance(broker, channel, monk
     with pytest.raises(Stalled, match=r"Gave up waiting for a threading\.Event"):
         threading.Event().wait()
     assert worker.is_alive
+
+
+def test_polling_goes_on_until_a_sleeping_worker_has_woken(broker, channel, monkeypatch):
+    monkeypatch.setattr(stalls, "FUTILE_WAITS", 100)
+    broker.start_worker(lambda: (time.sleep(300), connect().channel().basic_publish("", "due", "m")))
+    while channel.basic_get("due")[0] is None:
+        time.sleep(1)
+    assert broker.now == 300
 
 
 def test_time_stands_still_while_a_thread_works(broker, channel):
@@ -330,6 +388,64 @@ def test_joining_a_thread_that_sleeps_does_not_hang(broker, channel):
     thread.start()
     thread.join()
     assert len(broker.ready("due")) == 1
+
+
+def take_one():
+    return next(connect().channel().consume("due", auto_ack=True))[2]
+
+
+def test_joining_a_thread_passes_the_time_that_it_waits_for(broker, channel):
+    publish_later(channel, 1800)
+    publish_later(channel, 7200)
+    thread = threading.Thread(target=take_one, daemon=True)
+    thread.start()
+    thread.join(600)
+    assert (thread.is_alive(), broker.now) == (True, 600)
+    thread.join()
+    assert (thread.is_alive(), broker.now) == (False, 1800)
+
+
+def test_joining_a_thread_that_waits_for_ever_fails(broker, channel):
+    thread = threading.Thread(target=take_one, daemon=True)
+    thread.start()
+    with pytest.raises(Stalled, match="a thread would never end"):
+        thread.join()
+    channel.basic_publish("", "due", "m")
+    thread.join()
+
+
+def test_joining_a_thread_that_waits_on_real_time_leaves_the_clock_alone(broker, channel):
+    publish_later(channel, 1800)
+    timer = threading.Timer(0.02, int)
+    timer.start()
+    timer.join()
+    assert (timer.is_alive(), broker.now) == (False, 0)
+
+
+def test_waiting_for_a_thread_pool_passes_virtual_time(broker, channel):
+    publish_later(channel, 1800)
+    with ThreadPoolExecutor(2, thread_name_prefix="jobs") as pool:
+        taken = pool.submit(take_one)
+        with pytest.raises(TimeoutError):
+            taken.result(600)
+        assert (taken.result(), broker.now) == (b"m", 1800)
+        for _ in range(3):
+            pool.submit(lambda: time.sleep(60))
+    assert broker.now == 1920
+
+
+def test_joining_a_queue_lets_workers_empty_it(broker):
+    def work():
+        while True:
+            time.sleep(jobs.get())
+            jobs.task_done()
+
+    jobs = queue.Queue()
+    broker.start_worker(work)
+    for seconds in (10, 20):
+        jobs.put(seconds)
+    jobs.join()
+    assert broker.now == 30
 
 
 def test_a_real_timer_may_end_a_wait(broker, channel):

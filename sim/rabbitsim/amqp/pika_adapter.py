@@ -63,7 +63,7 @@ def connections_redirected(
     """Make every new `BlockingConnection` reach the real broker at `target`, whatever host it names."""
 
     def create(outer: BlockingConnection, configs: Configs, impl_class: Any) -> Any:
-        parameters = copy.copy(_first(configs))
+        parameters = copy.copy(_listed(configs)[0])
         for name in ("host", "port", "virtual_host", "credentials", "ssl_options"):
             setattr(parameters, name, getattr(target, name))
         outer._impl = _CREATE_ON_A_SOCKET(outer, parameters, impl_class)
@@ -91,22 +91,23 @@ def _refuse_other_adapters(connection: object) -> None:
     )
 
 
-def _first(configs: Configs) -> Parameters:
+def _listed(configs: Configs) -> list[Parameters]:
     if configs is None:
-        return pika.ConnectionParameters()
+        return [pika.ConnectionParameters()]
     if isinstance(configs, Parameters):
-        return configs
+        return [configs]
     if not configs:
         raise ValueError(f"Expected a non-empty sequence of connection parameters, but got {configs!r}.")
-    return next(iter(configs))
+    return list(configs)
 
 
 def _create_in_memory(new_link: NewLink, outer: Any, configs: Configs, _impl_class: object) -> "_Connection":
-    parameters = _first(configs)
+    candidates = _listed(configs)
     link = new_link()
+    link.dial(candidates[-1].connection_attempts, candidates[-1].retry_delay)  # pika asks the last
     outer.sleep = partial(_sleep, outer, link)
     outcome: list[BaseException | None] = []
-    inner = _Connection(link, parameters, outcome.append)
+    inner = _Connection(link, candidates[0], outcome.append)
     while not outcome:
         link.poll()
     if outcome[0] is not None:
@@ -162,6 +163,14 @@ class _Channel(pika.channel.Channel):
 
     def _generate_consumer_tag(self) -> str:
         return f"ctag{self.channel_number}.{next(self.connection.consumer_numbers):032x}"
+
+    def basic_nack(self, *arguments: Any, **named: Any) -> None:
+        self.connection.ioloop.stalls.count_rejection()
+        super().basic_nack(*arguments, **named)
+
+    def basic_reject(self, *arguments: Any, **named: Any) -> None:
+        self.connection.ioloop.stalls.count_rejection()
+        super().basic_reject(*arguments, **named)
 
     def _set_cookie(self, cookie: Any) -> None:
         super()._set_cookie(cookie)

@@ -41,16 +41,23 @@ class Waiter(Protocol):
     def wake(self) -> None: ...
 
 
+class Stalls(Protocol):
+    """Notices loops that get nowhere."""
+
+    def progress(self) -> object: ...
+    def count_rejection(self) -> None: ...
+
+
 class Link:
     """The client's end of one connection. `poll`, `process_timeouts` and `close` are pika's I/O loop."""
 
-    def __init__(self, node: Node, name: str, driver: Driver, waiter: Waiter) -> None:
-        if not node.running:
-            raise AMQPConnectionError(ConnectionRefusedError("the simulated broker is stopped"))
+    def __init__(self, node: Node, name: str, driver: Driver, waiter: Waiter, stalls: Stalls) -> None:
         self.unsent: list[bytes] = []
         self.on_data: Callable[[bytes], None]
-        self.on_end: Callable[[], None]
+        self.on_end: Callable[[], None] = lambda: None
         self.now_us = waiter.now_us
+        self.stalls = stalls
+        self._node = node
         self._driver = driver
         self._waiter = waiter
         self._session = Session(node, name)
@@ -62,13 +69,20 @@ class Link:
         self._hung_up = False
         self._dropped = False
         self._looks = 0
-        self._last_seen = (0, 0, 0)
-        self._ledger = node.ledger
+        self._last_seen: object = None
 
     @property
     def in_use(self) -> bool:
         """Somebody is blocked on this connection."""
         return self._waiter.waiting
+
+    def dial(self, attempts: int, retry_delay_s: float) -> None:
+        """Return once the broker is up, or raise as pika does when each attempt is refused."""
+        while not self._node.running:
+            attempts -= 1
+            if attempts <= 0:
+                raise AMQPConnectionError(ConnectionRefusedError("the simulated broker is stopped"))
+            self._waiter.wait(self.now_us() + round(retry_delay_s * 1e6), "the broker to start", bool)
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> int:
         if not delay >= 0:
@@ -148,12 +162,9 @@ class Link:
         """Let others have their turn. A busy loop takes time, a little more each round, or it would hang."""
         if not self._waiter.can_block():
             return
-        self._looks = self._looks + 1 if self._progress() == self._last_seen else 1
+        self._looks = self._looks + 1 if self.stalls.progress() == self._last_seen else 1
         self._wait(self.now_us() + max(0, self._looks - FREE_LOOKS))
-        self._last_seen = self._progress()
-
-    def _progress(self) -> tuple[int, int, int]:
-        return self.now_us(), self._ledger.rows, self._ledger.closed
+        self._last_seen = self.stalls.progress()
 
     def _next_due_us(self) -> int:
         deadlines = self._deadlines

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import simpy
 
 from rabbitsim.broker.driver import Driver
+from rabbitsim.broker.stalls import Stalls
 from rabbitsim.broker.waiting import Scheduler
 from rabbitsim.core.errors import AmqpError
 from rabbitsim.core.node import Node
@@ -58,8 +59,9 @@ class Broker:
         self.env = simpy.Environment() if env is None else env
         self.node = Node(rules_for(self.version), costs)
         self.left_out: list[Finding] = []  # of the definitions loaded
-        self._driver = Driver(self.env, self.node.clock)
-        self._scheduler = Scheduler(self._driver, self.node)
+        self._driver = Driver(self.env, self.node)
+        self._stalls = Stalls(self._driver, self.node)
+        self._scheduler = Scheduler(self._driver, self._stalls)
         self._clients = count(1)
 
     @property
@@ -85,7 +87,7 @@ class Broker:
         """A channel for SimPy processes, on a connection of its own. Results know it as `name`."""
         from rabbitsim.broker.channel import Channel
 
-        return Channel(self._driver, self.node, name or f"channel-{next(self._clients)}")
+        return Channel(self._driver, self._stalls, self.node, name or f"channel-{next(self._clients)}")
 
     def connect(self, parameters: pika.connection.Parameters | None = None) -> pika.BlockingConnection:
         """A real `pika.BlockingConnection` with no socket. Its waits pass virtual time."""
@@ -159,4 +161,4 @@ class Broker:
         from rabbitsim.amqp.pika_link import Link
 
         name = f"connection-{next(self._clients)}"
-        return Link(self.node, name, self._driver, self._scheduler.waiter())
+        return Link(self.node, name, self._driver, self._scheduler.waiter(), self._stalls)

@@ -14,12 +14,8 @@ from rabbitsim.broker.driver import Driver
 from rabbitsim.broker.inbox import NOTHING, Delivery, Inbox
 from rabbitsim.broker.port import Port, tag_number
 from rabbitsim.broker.receiver import CHANNEL_NUMBER, Callback
-from rabbitsim.broker.values import (
-    pika_properties,
-    short_string,
-    table,
-    unsigned,
-)
+from rabbitsim.broker.stalls import Stalls
+from rabbitsim.broker.values import pika_properties, short_string, table, unsigned
 from rabbitsim.core.node import Node
 from rabbitsim.units import Duration, duration_us
 
@@ -36,8 +32,9 @@ class Channel:
 
     channel_number = CHANNEL_NUMBER
 
-    def __init__(self, driver: Driver, node: Node, name: str) -> None:
+    def __init__(self, driver: Driver, stalls: Stalls, node: Node, name: str) -> None:
         self._driver = driver
+        self._stalls = stalls
         self._port = Port(driver, node, name, self)
         self._receiver = self._port.receiver
         self._core = self._port.core
@@ -54,19 +51,22 @@ class Channel:
 
     @property
     def is_open(self) -> bool:
+        """False once you or the broker have closed the channel."""
         self._driver.sync()
         return not self._receiver.closed
 
     @property
     def is_closed(self) -> bool:
+        """The opposite of `is_open`."""
         return not self.is_open
 
     @property
     def consumer_tags(self) -> list[str]:
+        """The tags of the active consumers."""
         self._driver.sync()
         return list(self._receiver.inboxes)
 
-    def close(self) -> None:
+    def close(self, reply_code: int = 0, reply_text: str = "Normal shutdown") -> None:
         """Requeue what is unacknowledged, and delete this channel's exclusive queues."""
         self._port.enter()
         for consumer_tag in self.consumer_tags:  # as pika does, which decides what a successor gets first
@@ -85,12 +85,14 @@ class Channel:
         arguments: Arguments = None,
         nowait: bool = False,
     ) -> Reply:
+        """Create an exchange, or check that an equal one exists."""
         names = short_string(exchange, "exchange"), short_string(exchange_type, "exchange_type")
         flags = map(bool, (passive, durable, auto_delete, internal))
         self._call(self._core.exchange_declare, *names, *flags, table(arguments), nowait=nowait)
         return _reply(spec.Exchange.DeclareOk, nowait=nowait)
 
     def exchange_delete(self, exchange: str, if_unused: bool = False, nowait: bool = False) -> Reply:
+        """Delete an exchange and its bindings."""
         self._call(
             self._core.exchange_delete, short_string(exchange, "exchange"), bool(if_unused), nowait=nowait
         )
@@ -104,6 +106,7 @@ class Channel:
         arguments: Arguments = None,
         nowait: bool = False,
     ) -> Reply:
+        """Route from the exchange `source` to the exchange `destination`."""
         binding = _binding(destination, source, routing_key, arguments)
         self._call(self._core.exchange_bind, *binding, nowait=nowait)
         return _reply(spec.Exchange.BindOk, nowait=nowait)
@@ -116,6 +119,7 @@ class Channel:
         arguments: Arguments = None,
         nowait: bool = False,
     ) -> Reply:
+        """Undo `exchange_bind`."""
         binding = _binding(destination, source, routing_key, arguments)
         self._call(self._core.exchange_unbind, *binding, nowait=nowait)
         return _reply(spec.Exchange.UnbindOk, nowait=nowait)
@@ -130,6 +134,7 @@ class Channel:
         arguments: Arguments = None,
         nowait: bool = False,
     ) -> Reply:
+        """Create or check a queue. The reply's `method` has `queue`, `message_count` and `consumer_count`."""
         name = short_string(queue, "queue")
         flags = map(bool, (passive, durable, exclusive, auto_delete))
         declared = self._call(self._core.queue_declare, name, *flags, table(arguments), nowait=nowait)
@@ -143,22 +148,26 @@ class Channel:
         arguments: Arguments = None,
         nowait: bool = False,
     ) -> Reply:
+        """Route from `exchange` to `queue`. The key defaults to the queue's name."""
         self._call(self._core.queue_bind, *_binding(queue, exchange, routing_key, arguments), nowait=nowait)
         return _reply(spec.Queue.BindOk, nowait=nowait)
 
     def queue_unbind(
         self, queue: str, exchange: str, routing_key: str | None = None, arguments: Arguments = None
     ) -> Reply:
+        """Undo `queue_bind`."""
         self._call(self._core.queue_unbind, *_binding(queue, exchange, routing_key, arguments))
         return _reply(spec.Queue.UnbindOk)
 
     def queue_purge(self, queue: str, nowait: bool = False) -> Reply:
+        """Drop the ready messages. The reply has `method.message_count`."""
         purged = self._call(self._core.queue_purge, short_string(queue, "queue"), nowait=nowait)
         return _reply(spec.Queue.PurgeOk, purged, nowait=nowait)
 
     def queue_delete(
         self, queue: str, if_unused: bool = False, if_empty: bool = False, nowait: bool = False
     ) -> Reply:
+        """Delete a queue and its messages. The reply has `method.message_count`."""
         name = short_string(queue, "queue")
         deleted = self._call(self._core.queue_delete, name, bool(if_unused), bool(if_empty), nowait=nowait)
         return _reply(spec.Queue.DeleteOk, deleted, nowait=nowait)
@@ -240,6 +249,7 @@ class Channel:
         return []
 
     def basic_get(self, queue: str, auto_ack: bool = False) -> Delivery:
+        """The next `(method, properties, body)` of `queue`, or three `None` if it is empty."""
         found = self._call(self._core.basic_get, short_string(queue, "queue"), bool(auto_ack))
         if found is None:
             return NOTHING
@@ -251,47 +261,61 @@ class Channel:
         return method, pika_properties(message.properties()), envelope.body
 
     def basic_ack(self, delivery_tag: int = 0, multiple: bool = False) -> None:
+        """Acknowledge a delivery or, with `multiple`, all up to it."""
         self._port.ack(delivery_tag, multiple)
 
     def basic_nack(self, delivery_tag: int = 0, multiple: bool = False, requeue: bool = True) -> None:
+        """Reject a delivery or, with `multiple`, all up to it."""
+        self._stalls.count_rejection()
         self._call(self._core.basic_nack, tag_number(delivery_tag), bool(multiple), bool(requeue))
 
     def basic_reject(self, delivery_tag: int = 0, requeue: bool = True) -> None:
+        """Requeue a delivery, or else drop or dead-letter it."""
+        self._stalls.count_rejection()
         self._call(self._core.basic_reject, tag_number(delivery_tag), bool(requeue))
 
     def basic_qos(self, prefetch_size: int = 0, prefetch_count: int = 0, global_qos: bool = False) -> None:
+        """Limit the unacknowledged deliveries of consumers that start from now on."""
         size = unsigned(prefetch_size, 2**32 - 1, "prefetch_size")
         self._call(
             self._core.basic_qos, size, unsigned(prefetch_count, 65535, "prefetch_count"), bool(global_qos)
         )
 
     def basic_recover(self, requeue: bool = False) -> None:
+        """Requeue all unacknowledged deliveries. The broker refuses `requeue=False`."""
         self._call(self._core.basic_recover, bool(requeue))
 
     def confirm_delivery(self) -> None:
+        """Make `basic_publish` raise when a message is refused or returned."""
         self._call(self._core.confirm_select)
         self._receiver.confirming = True
 
     def tx_select(self) -> Reply:
+        """Hold publishes and acknowledgements back until `tx_commit`."""
         self._call(self._core.tx_select)
         return _reply(spec.Tx.SelectOk)
 
     def tx_commit(self) -> Reply:
+        """Carry out what was held back."""
         self._call(self._core.tx_commit)
         return _reply(spec.Tx.CommitOk)
 
     def tx_rollback(self) -> Reply:
+        """Forget what was held back."""
         self._call(self._core.tx_rollback)
         return _reply(spec.Tx.RollbackOk)
 
     def flow(self, active: bool) -> bool:
+        """Ask to pause or resume deliveries. The broker refuses a pause."""
         self._call(self._core.flow, bool(active))
         return bool(active)
 
     def add_on_return_callback(self, callback: Callback) -> None:
+        """Call `callback(channel, method, properties, body)` for each unroutable mandatory message."""
         self._receiver.on_returned.append(callback)
 
     def add_on_cancel_callback(self, callback: Callback) -> None:
+        """Call `callback(frame)` when the broker cancels a consumer."""
         self._receiver.on_cancelled.append(callback)
 
 

@@ -5,6 +5,8 @@ the core's earliest timer. While `run` owns the loop, that wake-up lets the core
 that no user code can see. At any instant the core's timers go before the environment's own events.
 """
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Callable
@@ -13,12 +15,11 @@ from typing import Final, final
 import simpy
 from simpy.events import NORMAL, URGENT, EventPriority
 
-from rabbitsim.broker.events import Alarm
-from rabbitsim.core.clock import NEVER, Clock
+from rabbitsim.broker.events import Alarm, Listener
+from rabbitsim.core.clock import NEVER
+from rabbitsim.core.node import Node
 
-# A wake-up cannot be taken back, and `env.run()` would run on to it: for half an hour after the last ack, in
-# the case of the acknowledgement timeout. So one that is this far off waits until nothing else comes first.
-_FAR_US: Final = 1_000_000
+_FAR_US: Final = 1_000_000  # a wake-up this far off is left to the `Lookout`
 _LAST: Final = EventPriority(NORMAL + 1)
 _NEVER_AS_FLOAT: Final = float(NEVER)
 
@@ -27,10 +28,12 @@ _NEVER_AS_FLOAT: Final = float(NEVER)
 class Driver:
     """Callers of the core call `sync` before and `arm` after. Time zero is when the driver was made."""
 
-    def __init__(self, env: simpy.Environment, clock: Clock) -> None:
+    def __init__(self, env: simpy.Environment, node: Node) -> None:
         self.env = env
-        self.clock = clock
-        self.lock = threading.RLock()  # held around the core wherever a pika client's thread may get in
+        self.clock = node.clock
+        self._delayed = node.plugin.wheel
+        self._lookout: Lookout = vars(env).setdefault("rabbitsim_lookout", Lookout(env))
+        self.lock = self._lookout.lock  # held around the core wherever a pika client's thread may get in
         self.before_time_moves: Callable[[], None] | None = None
         self.in_callback = False  # user code is running from inside an event
         self._origin = float(env.now)
@@ -55,10 +58,30 @@ class Driver:
         """Make sure of a wake-up for the core's earliest timer."""
         due_us = self.clock.now_us if self._deferred else self.clock.next_due_us()
         if due_us < self._wake_us:
-            if due_us - self.clock.now_us < _FAR_US:
+            now_us = self.clock.now_us
+            # Nothing calls off the release of a delayed message.
+            if due_us - now_us < _FAR_US or due_us == self._delayed.first_us:
                 self._wake_at(due_us)
             else:
-                self._look_again_after(self.clock.now_us)
+                self._wake, self._wake_us = None, now_us + 1
+                self._lookout.watch(self, self._to_seconds(now_us))
+
+    def next_due(self) -> float:
+        """When the core's earliest timer fires, on the environment's clock."""
+        return self._to_seconds(self.clock.next_due_us())
+
+    def arm_if_next(self) -> bool:
+        """Set the wake-up that was put off, unless another event comes first. False if it stays put off."""
+        if self._wake is None:
+            self.sync()
+            due_us, next_us = self.clock.next_due_us(), self.peek_us()
+            if next_us < due_us < NEVER:
+                self._wake_us = next_us + 1
+                return False
+            self._wake_us = NEVER
+            if due_us < NEVER:
+                self._wake_at(due_us)
+        return True
 
     def show(self, trigger: Callable[[], object]) -> None:
         """For the core's callbacks: have `trigger` set off SimPy events at the core's present instant."""
@@ -68,18 +91,9 @@ class Driver:
         else:
             trigger()
 
-    def call_at(
-        self, when_us: int, callback: Callable[[simpy.Event], None], priority: EventPriority = NORMAL
-    ) -> simpy.Event:
+    def call_at(self, when_us: int, callback: Listener, priority: EventPriority = NORMAL) -> simpy.Event:
         """Schedule `callback`. This cannot be undone, so it has to check that it is still wanted."""
-        now = float(self.env.now)
-        when = self._origin + float(when_us) / 1e6
-        delay = when - now
-        if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
-            delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
-        alarm = Alarm(self.env, callback)
-        self.env.schedule(alarm, priority, delay if delay > 0 else 0)
-        return alarm
+        return _schedule(self.env, self._to_seconds(when_us), callback, priority)
 
     def run(self, until_us: int, stop: simpy.Event | None = None) -> None:
         """Run through `until_us`, or through the instant at which `stop` is triggered.
@@ -125,6 +139,9 @@ class Driver:
         """The time of the environment's next event."""
         return self._to_us(float(self.env.peek()))
 
+    def _to_seconds(self, when_us: int) -> float:
+        return self._origin + float(when_us) / 1e6
+
     def _to_us(self, when: float) -> int:
         since_us = (when - self._origin) * 1e6
         return int(since_us + 0.5) if since_us < _NEVER_AS_FLOAT else NEVER
@@ -132,25 +149,6 @@ class Driver:
     def _wake_at(self, due_us: int) -> None:
         self._wake_us = due_us
         self._wake = self.call_at(due_us, self._on_wake, URGENT)
-
-    def _look_again_after(self, when_us: int) -> None:
-        self._wake_us = when_us + 1
-        self._wake = self.call_at(when_us, self._look_again, _LAST)
-
-    def _look_again(self, event: simpy.Event) -> None:
-        if event is not self._wake:
-            return
-        with self.lock:
-            now_us = self.sync()
-            self._wake_us = NEVER
-            due_us, next_us = self.clock.next_due_us(), self.peek_us()
-            if due_us == NEVER:
-                return
-            # What is still to come at this instant may be another broker's look, and both cannot be last.
-            if now_us < next_us < due_us:
-                self._look_again_after(next_us)
-            else:
-                self._wake_at(due_us)
 
     def _on_wake(self, event: simpy.Event) -> None:
         if event is not self._wake:
@@ -171,3 +169,48 @@ class Driver:
             self.clock.run_until(limit_us)
         finally:
             self._ahead = False
+
+
+@final
+class Lookout:
+    """Puts off the distant wake-ups of an environment's brokers until nothing else comes first.
+
+    A wake-up cannot be taken back, and `env.run()` would run on to it: for half an hour after the last ack,
+    in the case of the acknowledgement timeout. The look is the last event of its instant, so brokers share it.
+    """
+
+    def __init__(self, env: simpy.Environment) -> None:
+        self.lock = threading.RLock()
+        self._env = env
+        self._drivers: list[Driver] = []
+        self._look: simpy.Event | None = None  # any other look has been superseded
+
+    def watch(self, driver: Driver, when: float) -> None:
+        if driver not in self._drivers:
+            self._drivers.append(driver)
+        self._look_at(when)
+
+    def _look_at(self, when: float) -> None:
+        self._look = _schedule(self._env, when, self._on_look, _LAST)
+
+    def _on_look(self, event: simpy.Event) -> None:
+        if event is not self._look:
+            return
+        with self.lock:
+            if len(self._drivers) > 1:
+                self._drivers.sort(key=lambda driver: driver.next_due())
+            self._drivers = [driver for driver in self._drivers if not driver.arm_if_next()]
+            if self._drivers:
+                self._look_at(float(self._env.peek()))
+
+
+def _schedule(
+    env: simpy.Environment, when: float, callback: Listener, priority: EventPriority
+) -> simpy.Event:
+    now = float(env.now)
+    delay = when - now
+    if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
+        delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
+    alarm = Alarm(env, callback)
+    env.schedule(alarm, priority, delay if delay > 0 else 0)
+    return alarm

@@ -14,7 +14,7 @@ Listener = Callable[[simpy.Event], None]
 
 
 class Alarm(simpy.Event):
-    """A timeout that can be given a priority."""
+    """A timeout that can be given a priority. SimPy has none, so this is our one use of its private fields."""
 
     _ok = True
     _value = None

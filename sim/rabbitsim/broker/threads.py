@@ -38,11 +38,16 @@ def _on_a_timer(frame: FrameType) -> bool:
     return _place(frame) == ("threading", "wait") and frame.f_locals.get("timeout") is not None
 
 
+def is_pooled(thread: threading.Thread) -> bool:
+    """Whether it belongs to a `ThreadPoolExecutor`, which may have given it any name."""
+    return getattr(getattr(thread, "_target", None), "__module__", "") == "concurrent.futures.thread"
+
+
 class OtherThreads:
     """The threads started since this object was made, and those of thread pools, which outlive a test."""
 
     def __init__(self) -> None:
-        self._ignored = {t for t in threading.enumerate() if not t.name.startswith("ThreadPoolExecutor")}
+        self._ignored = {t for t in threading.enumerate() if not is_pooled(t)}
 
     def includes_caller(self) -> bool:
         return threading.current_thread() not in self._ignored

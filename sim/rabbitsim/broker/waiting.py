@@ -11,18 +11,11 @@ import simpy
 from greenlet import getcurrent, greenlet
 
 from rabbitsim.broker.driver import Driver
+from rabbitsim.broker.stalls import Stalls
 from rabbitsim.broker.threads import OtherThreads
 from rabbitsim.core.clock import NEVER
-from rabbitsim.core.node import Node
 
-# A loop that polls with a time limit cannot be proved endless, so it is given this many tries.
-FUTILE_WAITS = 100_000
-_QUEUES_SHOWN = 10
 __tracebackhide__ = True
-
-
-class Stalled(RuntimeError):
-    """Code is waiting for something that can never come."""
 
 
 class Task(greenlet):  # type: ignore[misc]
@@ -40,23 +33,29 @@ class Task(greenlet):  # type: ignore[misc]
 
 
 class Scheduler:
-    """Decides how each caller waits, and notices waits that cannot end."""
+    """Decides how each caller waits."""
 
-    def __init__(self, driver: Driver, node: Node) -> None:
+    def __init__(self, driver: Driver, stalls: Stalls) -> None:
         self.driver = driver
-        self._node = node
+        self.stalls = stalls
         self._home = threading.get_ident()
         self.threads = OtherThreads()
+        self.asleep: set[threading.Thread] = set()  # the other threads that wait on virtual time
+        self._watched: dict[Waiter, Callable[[], object]] = {}  # waits whose end nobody announces
         self._by_thread = threading.local()
         self._advancing = False
-        self._main_wait: str | None = None  # what the main flow is waiting for, other than in `advance`
-        self._futile = 0
-        self._rows = 0  # of the ledger: one more with each publish
 
     def waiter(self) -> "Waiter":
         """A new place to wait. From now on, time stands still while the user's other threads are busy."""
-        self.driver.before_time_moves = self.threads.wait_until_at_rest
+        self.driver.before_time_moves = self._let_threads_finish
         return Waiter(self)
+
+    def _let_threads_finish(self) -> None:
+        self.threads.wait_until_at_rest()
+        for waiter, over in self._watched.items():
+            if over():
+                with self.driver.lock:
+                    waiter.wake()
 
     def now_us(self) -> int:
         """The caller's time. Only a thread whose wait ran out in real time is ever ahead of the broker."""
@@ -66,10 +65,27 @@ class Scheduler:
 
     def sleep_in_thread(self, until_us: int, woken: threading.Event) -> bool:
         """The main flow may be waiting for this very thread, so real time ends the wait too."""
-        if woken.wait(None if until_us == NEVER else (until_us - self.now_us()) / 1e6):
-            return True
+        self.asleep.add(threading.current_thread())
+        try:
+            if woken.wait(None if until_us == NEVER else (until_us - self.now_us()) / 1e6):
+                return True
+        finally:
+            self.asleep.remove(threading.current_thread())
         self._by_thread.waited_us = until_us
         return False
+
+    def wait_for_threads(self, held_up: Callable[[], bool], until_us: int) -> bool:
+        """Pass time while `held_up` says that a thread is `asleep`. False if `until_us` comes first."""
+        waiter = self.waiter()
+        self._watched[waiter] = lambda: not held_up()
+        try:
+            self.threads.wait_until_at_rest()
+            while held_up():
+                if not waiter.wait(until_us, "a thread"):
+                    return not held_up()
+        finally:
+            del self._watched[waiter]
+        return True
 
     def at_home(self) -> bool:
         """Whether the calling thread is the one that runs the environment."""
@@ -91,7 +107,8 @@ class Scheduler:
             return
         self._home = threading.get_ident()
         self.refuse_inside_simpy("Broker.advance()")
-        self._advancing, self._futile = True, 0
+        self._advancing = True
+        self.stalls.forget_waits()
         try:
             self.driver.run(until_us)
         finally:
@@ -106,49 +123,16 @@ class Scheduler:
 
     def run_main_flow(self, until_us: int, woken: simpy.Event, what: str) -> None:
         """Run the environment until `woken` or `until_us`."""
-        self._main_wait = what
+        self.stalls.main_wait = what
         try:
-            self.count_wait()
+            self.stalls.count_wait()
             self.driver.run(until_us, woken)
             while until_us == NEVER and not woken.triggered:
                 if not self.threads.wait_for_timers(lambda: self.driver.peek_us() < NEVER):
-                    raise self.stalled(f"Waiting for {what} would never end")
+                    raise self.stalls.endless_wait(f"Waiting for {what} would never end")
                 self.driver.run(until_us, woken)
         finally:
-            self._main_wait = None
-
-    def count_wait(self) -> None:
-        """Stop the main flow's wait once it, or the workers, have long polled with nothing to hope for."""
-        rows = self._node.ledger.rows
-        with self.driver.lock:
-            if self._main_wait is None or rows != self._rows or self._node.clock.next_due_us() != NEVER:
-                self._futile, self._rows = 0, rows
-                return
-            self._futile += 1
-            if self._futile >= FUTILE_WAITS:
-                self._futile = 0
-                self.driver.call_at(self._node.clock.now_us, self._give_up)
-
-    def _give_up(self, _: simpy.Event) -> None:
-        raise self.stalled(f"Gave up waiting for {self._main_wait} after {FUTILE_WAITS:,} polls")
-
-    def stalled(self, problem: str) -> Stalled:
-        """The error for a wait that nothing is going to end."""
-        queues = sorted(self._node.queues.values(), key=lambda q: (not q.consumer_count(), not q.ready))
-        lines = [
-            f"{problem}: at {self.now_us() / 1e6:g} s, no message is delayed or about to expire, "
-            "and nothing else is going to publish."
-        ]
-        for queue in queues[:_QUEUES_SHOWN]:
-            counts = f"{queue.ready} ready, {queue.unacked} unacked, {queue.consumer_count()} consuming"
-            lines.append(f"  queue {queue.name!r}: {counts}")
-        if len(queues) > _QUEUES_SHOWN:
-            lines.append(f"  and {len(queues) - _QUEUES_SHOWN} more queues")
-        lines.append(
-            "Check the routing, or give the wait a time limit. A consumer that is meant to run for ever "
-            "belongs in start_worker() of the rabbitsim_broker fixture."
-        )
-        return Stalled("\n".join(lines))
+            self.stalls.main_wait = None
 
 
 class Waiter:
@@ -178,7 +162,7 @@ class Waiter:
         flag = None if scheduler.at_home() else threading.Event()
         main_flow = task is None and flag is None
         if not main_flow:
-            scheduler.count_wait()
+            scheduler.stalls.note_sleeper(until_us)
         expired = False
 
         def expire(_: simpy.Event) -> None:

@@ -19,4 +19,5 @@ class HeldMessage:
 
     @property
     def headers(self) -> dict[str, Any]:
+        """The headers, or an empty dict."""
         return self.properties.headers or {}

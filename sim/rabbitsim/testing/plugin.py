@@ -93,6 +93,19 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         pytest.skip(f"{item.name}: {refusal}")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
+    """A `monkeypatch` that outlives the broker puts back what it found, which was a virtual clock."""
+    had_broker = _BROKER in item.stash
+    try:
+        yield
+    finally:
+        if had_broker:
+            from rabbitsim.testing.virtual_time import restore_clocks
+
+            restore_clocks()
+
+
 @pytest.fixture
 def rabbitsim_version(request: pytest.FixtureRequest) -> str:
     """The RabbitMQ version behind `rabbitsim_broker`."""

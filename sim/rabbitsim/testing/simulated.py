@@ -92,7 +92,7 @@ class SimulatedBroker(Broker):
         while not condition():
             next_us = self._driver.peek_us()
             if next_us == NEVER:
-                raise self._scheduler.stalled(f"Waiting for {name_of(condition)} would never end")
+                raise self._stalls.endless_wait(f"Waiting for {name_of(condition)} would never end")
             if next_us > deadline_us:
                 self.advance_to_us(deadline_us)
                 if not condition():

@@ -7,7 +7,8 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from types import ModuleType
@@ -16,6 +17,7 @@ from typing import Any
 import simpy
 import time_machine
 
+from rabbitsim.broker.threads import is_pooled
 from rabbitsim.broker.waiting import Scheduler, Waiter
 from rabbitsim.core.clock import NEVER
 from rabbitsim.swapping import swapped
@@ -26,6 +28,8 @@ _ON_REAL_TIME = (sys.stdlib_module_names - {"sched"}) | {"_pytest", "pytest_time
 _real_sleep, _real_monotonic, _real_monotonic_ns = time.sleep, time.monotonic, time.monotonic_ns
 _real_wait, _real_set = threading.Event.wait, threading.Event.set
 _real_get, _real_put = queue.Queue.get, queue.Queue.put
+_real_drain, _real_task_done = queue.Queue.join, queue.Queue.task_done
+_real_join, _real_result = threading.Thread.join, Future.result
 
 
 class CalendarEnvironment(simpy.Environment):
@@ -58,15 +62,18 @@ class _Timeline:
         self._waiters: dict[Waiter, object] = {}  # and what each waits on
         self._open = True
 
+    def deadline_us(self, timeout: float | None) -> int:
+        if timeout is None:
+            return NEVER
+        return min(NEVER, self.scheduler.now_us() + round(max(0, min(timeout * 1e6, NEVER))))
+
     def wait(self, subject: object, over: Callable[[], object], timeout: float | None, what: str) -> bool:
         """Wait until `over`, looking again each time that `subject` changes.
 
         False if the test ends first: a thread that outlives it has to go on waiting in real time.
         """
         waiter = self.scheduler.waiter()
-        until_us = NEVER
-        if timeout is not None:
-            until_us = min(NEVER, waiter.now_us() + round(max(0, min(timeout * 1e6, NEVER))))
+        until_us = self.deadline_us(timeout)
 
         def done() -> object:
             return over() or not self._open
@@ -94,7 +101,7 @@ _timelines: list[_Timeline] = []
 
 
 def _callers_timeline() -> _Timeline | None:
-    """None means real time. A module imported during a test keeps the stand-ins, so that also holds after."""
+    """None means real time, which is also what a stand-in gives that was saved during a test."""
     if not _timelines:
         return None
     module = sys._getframe(2).f_globals.get("__name__", "")
@@ -142,6 +149,37 @@ def _get(self: queue.Queue[Any], block: bool = True, timeout: float | None = Non
     return _real_get(self, block, timeout)
 
 
+def _drain(self: queue.Queue[Any]) -> None:
+    if timeline := _callers_timeline():
+        timeline.wait(self, lambda: not self.unfinished_tasks, None, "a queue.Queue to be worked off")
+    _real_drain(self)
+
+
+def _real_timeout(held_up: Callable[[set[threading.Thread]], bool], timeout: float | None) -> float | None:
+    """Pass virtual time for as long as the awaited thread waits on it, and say how long to wait after that."""
+    if not _timelines:
+        return timeout
+    timeline = _timelines[-1]
+    scheduler = timeline.scheduler
+    if not scheduler.at_home() or not scheduler.can_block():
+        return timeout
+    in_time = scheduler.wait_for_threads(
+        lambda: held_up(scheduler.asleep.copy()), timeline.deadline_us(timeout)
+    )
+    return timeout if in_time else 0
+
+
+def _join(self: threading.Thread, timeout: float | None = None) -> None:
+    _real_join(self, _real_timeout(lambda asleep: self in asleep, timeout))
+
+
+def _result(self: Future[Any], timeout: float | None = None) -> Any:
+    def held_up(asleep: set[threading.Thread]) -> bool:
+        return not self.done() and any(map(is_pooled, asleep))
+
+    return _real_result(self, timeout if self.done() else _real_timeout(held_up, timeout))
+
+
 def _announcing(change: Callable[..., None]) -> Callable[..., None]:
     def announce(self: object, *arguments: Any, **named: Any) -> None:
         change(self, *arguments, **named)
@@ -151,13 +189,16 @@ def _announcing(change: Callable[..., None]) -> Callable[..., None]:
     return announce
 
 
-_STAND_INS = {id(_real_sleep): _sleep, id(_real_monotonic): _monotonic, id(_real_monotonic_ns): _monotonic_ns}
+_CLOCKS = [(_real_sleep, _sleep), (_real_monotonic, _monotonic), (_real_monotonic_ns, _monotonic_ns)]
+_STAND_INS = {id(real): stand_in for real, stand_in in _CLOCKS}
+_ORIGINALS = {id(stand_in): real for real, stand_in in _CLOCKS}
 _searched: dict[str, object] = {}
-_imported: list[tuple[ModuleType, str]] = [(time, "sleep"), (time, "monotonic"), (time, "monotonic_ns")]
+_places: set[tuple[ModuleType, str]] = {(time, real.__name__) for real, _ in _CLOCKS}
 
 
-def _places_of_clocks() -> list[tuple[ModuleType, str]]:
-    """The `time` module, and every `from time import sleep`. Each module is searched once."""
+def _rebind_clocks(replacements: Mapping[int, object]) -> None:
+    """In the `time` module, and wherever `from time import sleep` has run. A mock of the user's stays."""
+    _searched.pop("__main__", None)  # a notebook goes on importing; other modules are searched once
     for name, module in list(sys.modules.items()):
         if _searched.get(name) is not module:
             _searched[name] = module
@@ -166,23 +207,39 @@ def _places_of_clocks() -> list[tuple[ModuleType, str]]:
                 and name.partition(".")[0] not in _ON_REAL_TIME
                 and name != __name__
             ):
-                _imported.extend(
-                    (module, key) for key, value in vars(module).items() if id(value) in _STAND_INS
-                )
-    return _imported
+                names = vars(module).copy().items()
+                _places.update((module, k) for k, v in names if id(v) in _STAND_INS or id(v) in _ORIGINALS)
+    for module, name in _places:
+        if replacement := replacements.get(id(getattr(module, name, None))):
+            setattr(module, name, replacement)
+
+
+def restore_clocks() -> None:
+    """Remove the stand-ins, unless a broker still needs them."""
+    if not _timelines:
+        _rebind_clocks(_ORIGINALS)
+
+
+_METHODS = [
+    (threading.Event, "wait", _wait),
+    (threading.Event, "set", _announcing(_real_set)),
+    (threading.Thread, "join", _join),
+    (Future, "result", _result),
+    (queue.Queue, "get", _get),
+    (queue.Queue, "put", _announcing(_real_put)),
+    (queue.Queue, "join", _drain),
+    (queue.Queue, "task_done", _announcing(_real_task_done)),
+]
 
 
 @contextmanager
 def waits_on(scheduler: Scheduler) -> Iterator[None]:
-    """Make `time.sleep`, `time.monotonic`, `Event.wait` and `Queue.get` follow `scheduler`."""
+    """Make `time.sleep`, `time.monotonic` and the waits for events, queues and threads follow `scheduler`."""
     with ExitStack() as stack:
-        for module, name in _places_of_clocks():
-            if stand_in := _STAND_INS.get(id(getattr(module, name, None))):
-                stack.enter_context(swapped(module, name, stand_in))
-        stack.enter_context(swapped(threading.Event, "wait", _wait))
-        stack.enter_context(swapped(threading.Event, "set", _announcing(_real_set)))
-        stack.enter_context(swapped(queue.Queue, "get", _get))
-        stack.enter_context(swapped(queue.Queue, "put", _announcing(_real_put)))
+        _rebind_clocks(_STAND_INS)
+        stack.callback(restore_clocks)
+        for owner, name, stand_in in _METHODS:
+            stack.enter_context(swapped(owner, name, stand_in))
         _timelines.append(_Timeline(scheduler))
         stack.callback(lambda: _timelines.pop().close())
         yield

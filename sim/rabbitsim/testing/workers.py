@@ -43,7 +43,8 @@ class Worker(ABC):
 
     @property
     @abstractmethod
-    def is_alive(self) -> bool: ...
+    def is_alive(self) -> bool:
+        """False once the function has returned, raised or been stopped."""
 
     @abstractmethod
     def stop(self) -> None:
