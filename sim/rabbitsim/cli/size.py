@@ -3,7 +3,7 @@
 import argparse
 
 from rabbitsim.cli.output import overrides, print_json, print_text, progress
-from rabbitsim.cli.sweep import add_study_arguments, print_points
+from rabbitsim.cli.sweep import add_study_arguments, print_points, study_options
 from rabbitsim.errors import InputError
 
 
@@ -30,12 +30,10 @@ def execute(args: argparse.Namespace) -> int:
             args.scenario,
             path,
             values,
-            replications=args.replications,
             overrides=overrides(args),
             warmup=args.warmup,
-            workers=args.workers,
-            scheduler=args.scheduler,
             progress=advance,
+            **study_options(args),
         ).to_dict()
     if args.json:
         print_json(document)

@@ -28,6 +28,11 @@ def add_study_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
 
 
+def study_options(args: argparse.Namespace) -> dict[str, Any]:
+    """How to run the points, as `sweep_table` and `size` both take it."""
+    return {"replications": args.replications, "workers": args.workers, "scheduler": args.scheduler}
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vary",
@@ -61,13 +66,11 @@ def execute(args: argparse.Namespace) -> int:
         document = sweep_table(
             scenario,
             vary,
-            replications=args.replications,
             confidence=args.confidence,
             figures=args.figure,
-            workers=args.workers,
-            scheduler=args.scheduler,
             out=args.out,
             progress=advance,
+            **study_options(args),
         ).to_dict()
     if args.json:
         print_json(document)

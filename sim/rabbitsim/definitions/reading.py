@@ -91,8 +91,7 @@ def read_definitions(source: DefinitionsSource) -> Definitions:
         )
     lists = {section: _entries(name, data, section) for section in (*COUNTED, "parameters")}
     counts = {section: len(lists[section]) for section in COUNTED}
-    if sum(counts.values()) > MOST_ENTRIES:
-        raise InputError(f"{name}: more than {MOST_ENTRIES:,} entries; export one virtual host at a time")
+    _check_size(name, sum(counts.values()))
     version = data.get("rabbitmq_version") or data.get("rabbit_version")
     return Definitions(
         name,
@@ -101,6 +100,11 @@ def read_definitions(source: DefinitionsSource) -> Definitions:
         _virtual_hosts(name, data, lists),
         list(_ignored_keys(data, repeated)),
     )
+
+
+def _check_size(source: str, count: int) -> None:
+    if count > MOST_ENTRIES:
+        raise InputError(f"{source}: more than {MOST_ENTRIES:,} entries; export one virtual host at a time")
 
 
 def _parse(path: Path, repeated: dict[str, None]) -> Any:
@@ -119,8 +123,7 @@ def _parse(path: Path, repeated: dict[str, None]) -> Any:
 
     text = read_text(path, LIMIT_MB)
     # Bounds the parser's memory: an entry has a few objects and lists.
-    if text.count("{") + text.count("[") > 10 * MOST_ENTRIES or text.count(",") > 20 * MOST_ENTRIES:
-        raise InputError(f"{path}: more than {MOST_ENTRIES:,} entries; export one virtual host at a time")
+    _check_size(str(path), max((text.count("{") + text.count("[")) // 10, text.count(",") // 20))
     # The messages never quote the text, which may be a password.
     try:
         return json.loads(text, object_pairs_hook=table, parse_constant=refuse)

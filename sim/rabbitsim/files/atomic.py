@@ -24,16 +24,9 @@ def replacing_all(*paths: Path) -> Iterator[list[Path]]:
         _remove(*targets)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `path` only if the block ends without an error."""
-    with replacing_all(path) as [draft]:
-        yield draft
-
-
 def write_text(path: Path, text: str) -> None:
     """Replace `path` with `text` in UTF-8, making its folder if need be."""
-    with replacing(path) as draft:
+    with replacing_all(path) as [draft]:
         draft.write_text(text, encoding="utf-8")
 
 

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Annotated, Any
@@ -100,6 +100,10 @@ def _rate(value: Any) -> float:
     return float(count * 1e6 / period_us)
 
 
+def _rate_text(per_second: float) -> str:
+    return f"{per_second!r}/s"
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """A copy of `value` made only of what an AMQP field table can hold."""
     if depth > DEEPEST:
@@ -128,30 +132,26 @@ def one_of(*choices: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _written(write: Callable[[Any], str], example: str) -> tuple[PlainSerializer, WithJsonSchema]:
-    schema = {"type": ["string", "integer"], "minimum": 0, "maximum": 0, "examples": [example]}
-    return PlainSerializer(write), WithJsonSchema(schema)
+def _with_unit(example: str) -> WithJsonSchema:
+    """Text, or the number 0, which needs no unit."""
+    return WithJsonSchema({"type": ["string", "integer"], "minimum": 0, "maximum": 0, "examples": [example]})
 
 
 WHOLE = BeforeValidator(_whole)
 _LOOSE_TEXT = WithJsonSchema({"type": ["string", "number"]})
-_DURATION = _written(_duration_text, "1h30min")
-_TIME_OF_DAY = _written(_time_of_day_text, "07:00")
-_RATE = _written(lambda per_second: f"{per_second!r}/s", "500/s")
+_PERCENT = WithJsonSchema({"type": ["number", "string"]})
 
 Text = Annotated[str, BeforeValidator(text), _LOOSE_TEXT]
 Name = Annotated[str, BeforeValidator(short_text), _LOOSE_TEXT]
 Whole = Annotated[int, WHOLE]
 Count = Annotated[int, Field(ge=0), WHOLE]
-Weight = Annotated[
-    float, Field(ge=0), BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})
+Weight = Annotated[float, Field(ge=0), BeforeValidator(_share), _PERCENT]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share), _PERCENT]
+Micros = Annotated[int, BeforeValidator(_duration), PlainSerializer(_duration_text), _with_unit("1h30min")]
+TimeOfDay = Annotated[
+    int, BeforeValidator(_time_of_day), PlainSerializer(_time_of_day_text), _with_unit("07:00")
 ]
-Share = Annotated[
-    float, Field(ge=0, le=1), BeforeValidator(_share), WithJsonSchema({"type": ["number", "string"]})
-]
-Micros = Annotated[int, BeforeValidator(_duration), _DURATION[0], _DURATION[1]]
-TimeOfDay = Annotated[int, BeforeValidator(_time_of_day), _TIME_OF_DAY[0], _TIME_OF_DAY[1]]
-PerSecond = Annotated[float, BeforeValidator(_rate), _RATE[0], _RATE[1]]
+PerSecond = Annotated[float, BeforeValidator(_rate), PlainSerializer(_rate_text), _with_unit("500/s")]
 Unit = Annotated[str, AfterValidator(unit_named), WithJsonSchema({"enum": list(UNIT_US)})]
 Plain = Annotated[Any, BeforeValidator(plain)]
 Table = dict[Annotated[str, BeforeValidator(short_text)], Plain]
