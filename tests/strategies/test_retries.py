@@ -71,7 +71,7 @@ def test_the_delayed_retry_of_4_3():
         (retrying("delayed-retry", ["1s"]), "4.2", QUORUM, "needs 4.3"),
         (retrying("delayed-retry", ["1s"]), "4.3", {}, "needs a quorum queue"),
         (retrying("delayed-retry", ["1s", "2s", "4s"]), "4.3", QUORUM, "even steps"),
-        (retrying("x-delay"), "4.3", {}, "4.3 cannot run it"),
+        (retrying("x-delay"), "4.3", {}, "4.3 cannot run the .* such as buckets"),
         (retrying("expiration"), "4.2", {}, "use shared-ttl"),
     ],
 )

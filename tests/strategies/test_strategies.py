@@ -169,6 +169,24 @@ def test_a_users_own_strategy(monkeypatch):
         rabbitsim.register_strategy(Twice)
 
 
+def test_an_installed_package_adds_a_strategy(monkeypatch, tmp_path):
+    (tmp_path / "shop_delays.py").write_text(
+        "from rabbitsim.strategies.wait_queues import FixedTtl\nclass Own(FixedTtl):\n    name = 'own'\n"
+    )
+    (package := tmp_path / "shop_delays-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: shop-delays\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[rabbitsim.strategies]\nown = shop_delays:Own\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_added", {})
+    registry._register_installed.cache_clear()
+    assert started(through("own", [7])) == [7]
+
+
+def test_a_ttl_with_a_unit_is_told_how_to_be_written():
+    with pytest.raises(rabbitsim.InputError, match="times are in milliseconds"):
+        rabbitsim.run({"queues": {"wait": {"arguments": {"x-message-ttl": "30s"}}}})
+
+
 def test_declaring_the_topology_takes_none_of_the_runs_time():
     result = through("ladder", [0], broker={"profile": "reference"})
     assert result.summary["lateness"]["max"] < 0.01

@@ -163,7 +163,7 @@ class Result:
         saved = storage.Saved(
             self.summary, self._frame, self._timeline, self.scenario, self.origin, self._hops, self._flows
         )
-        storage.write(Path(folder), saved, {"report.html": run_page(self).write})
+        storage.write(Path(folder), saved, run_page(self).write)
 
     def __repr__(self) -> str:
         return display.as_text(self.summary)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import zipfile
-from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,16 +14,17 @@ import pyarrow.parquet as pq
 import yaml
 
 from rabbitsim.analysis.flows import Flows
+from rabbitsim.analysis.folder import REPORT, Writer, as_json, write_files
 from rabbitsim.analysis.record import Hop
 from rabbitsim.analysis.summary import FORMAT
 from rabbitsim.analysis.timeline import Timeline
 from rabbitsim.errors import InputError, shown
-from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
 
 SUMMARY, MESSAGES, HISTORY = "summary.json", "messages.parquet", "history.npz"
 MARK = b"rabbitsim.summary"
 NAMED = ["publisher", "queue", "consumer", "outcome"]
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, pa.ArrowException)
 
 
 class Saved(NamedTuple):
@@ -37,18 +37,14 @@ class Saved(NamedTuple):
     flows: Flows
 
 
-def write(folder: Path, saved: Saved, extras: Mapping[str, Callable[[Path], object]]) -> None:
-    """`extras` has a writer for each further file that belongs to the result."""
-    text = json.dumps(saved.summary, indent=2, allow_nan=False) + "\n"
-    writers: dict[str, Callable[[Path], object]] = {
-        SUMMARY: lambda path: path.write_text(text, encoding="utf-8"),
+def write(folder: Path, saved: Saved, report: Writer) -> None:
+    files: dict[str, str | Writer] = {
+        SUMMARY: as_json(saved.summary),
         MESSAGES: lambda path: _write_messages(path, saved),
         HISTORY: lambda path: _write_history(path, saved),
-        **extras,
+        REPORT: report,
     }
-    with replacing_all(*(folder / name for name in writers)) as drafts:
-        for draft, writer in zip(drafts, writers.values(), strict=True):
-            writer(draft)
+    write_files(folder, files)
 
 
 def read(folder: Path) -> Saved:
@@ -80,15 +76,7 @@ def read(folder: Path) -> Saved:
             frame[column] = frame[column].astype("category").cat.set_categories(pd.Index(names, dtype="str"))
     except InputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        EOFError,
-        zipfile.BadZipFile,
-        pa.ArrowException,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path}: it is missing, damaged or not rabbitsim's; save the result again ({error})"
         ) from None

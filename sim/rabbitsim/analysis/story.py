@@ -10,11 +10,12 @@ from rabbitsim.analysis.display import printable
 from rabbitsim.analysis.frame import messages_frame
 from rabbitsim.analysis.record import Hop
 from rabbitsim.analysis.rows import Rows
-from rabbitsim.analysis.wording import counted, exchange_named, span
+from rabbitsim.analysis.wording import counted, span
 from rabbitsim.core.journal import MOST_HOPS
 from rabbitsim.errors import InputError, shown
 from rabbitsim.scenario import Scenario
 from rabbitsim.simulation import collecting_afterwards, simulate
+from rabbitsim.strategies.base import exchange_phrase
 from rabbitsim.units import format_duration
 
 FIRST_LINES, LAST_LINES = 60, 15  # of a longer story
@@ -143,7 +144,7 @@ def _narrate(hop: Hop) -> str:
     place = repr(hop.place)
     match hop.event:
         case "published":
-            return f"published to {exchange_named(hop.place)} with the key {hop.detail!r}"
+            return f"published to {exchange_phrase(hop.place)} with the key {hop.detail!r}"
         case "enqueued":
             ahead = int(hop.detail)
             return f"entered queue {place}, which {f'held {counted(ahead)}' if ahead else 'was empty'}"

@@ -13,7 +13,3 @@ def were(count: int, noun: str = "message") -> str:
 
 def span(micros: float) -> str:
     return format_duration(micros / 1e6)
-
-
-def exchange_named(name: str) -> str:
-    return f"exchange {name!r}" if name else "the default exchange"

@@ -8,7 +8,7 @@ from rabbitsim.core.exchange import DELAYED
 from rabbitsim.core.versions import Rules
 from rabbitsim.scenario.sampling import Column, constant
 from rabbitsim.scenario.scalars import Name
-from rabbitsim.strategies.base import Send, Strategy, exchange_phrase
+from rabbitsim.strategies.base import DoesNotApply, Send, Strategy, exchange_phrase
 from rabbitsim.strategies.job import Job
 from rabbitsim.strategies.topology import Topology
 
@@ -26,7 +26,14 @@ class XDelay(Strategy):
         return self.exchange is None or rules.has_delay_plugin
 
     def fitted(self, job: Job) -> Self:
-        return self.model_copy(update={"exchange": job.name}) if job.retry and not self.exchange else self
+        if job.retry is None or self.exchange:
+            return self
+        if not job.node.rules.has_delay_plugin:
+            raise DoesNotApply(
+                f"RabbitMQ {job.node.rules.version} cannot run the delayed-message plugin; give the retry a "
+                "`delay_with` such as buckets, or delayed-retry for a quorum queue"
+            )
+        return self.model_copy(update={"exchange": job.name})
 
     def declare(self, job: Job, topology: Topology) -> None:
         if self.exchange is None:

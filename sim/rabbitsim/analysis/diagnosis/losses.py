@@ -2,9 +2,10 @@
 
 from rabbitsim.analysis.diagnosis.case import Case, Verdicts
 from rabbitsim.analysis.display import printable
-from rabbitsim.analysis.wording import counted, exchange_named, span, were
+from rabbitsim.analysis.wording import counted, span, were
 from rabbitsim.core.options import QUORUM
 from rabbitsim.core.settings import DROP_HEAD
+from rabbitsim.strategies.base import exchange_phrase
 
 
 def unroutable(case: Case) -> Verdicts:
@@ -12,7 +13,7 @@ def unroutable(case: Case) -> Verdicts:
         exchange, key = harm.worst.subject, harm.worst.detail
         yield harm.said(
             "error",
-            f"{were(harm.count)} dropped because {exchange_named(exchange)} had no route for "
+            f"{were(harm.count)} dropped because {exchange_phrase(exchange)} had no route for "
             f"{'it' if harm.count == 1 else 'them'}. Message {harm.worst.example} had the routing key {key!r}.",
             "Bind a queue that matches, or give the exchange an `alternate-exchange`."
             if exchange
@@ -55,7 +56,7 @@ def missing_targets(case: Case) -> Verdicts:
         yield harm.said(
             "error",
             f"{counted(harm.count, 'dead letter')} from queue {harm.worst.subject!r} went nowhere: "
-            f"{exchange_named(exchange)} has no route for the key {key!r}.",
+            f"{exchange_phrase(exchange)} has no route for the key {key!r}.",
             "Bind a queue with that key, or set `x-dead-letter-routing-key` to a key that has a route.",
             exchange=exchange,
             routing_key=printable(key),

@@ -1,8 +1,6 @@
 """What `compare` found."""
 
-import json
 import os
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from rabbitsim.analysis.display import printable
+from rabbitsim.analysis.folder import REPORT, as_json, write_files
 from rabbitsim.analysis.result import Result
 from rabbitsim.analysis.wording import counted
 from rabbitsim.core.versions import VERSIONS
 from rabbitsim.errors import InputError, shown, suggestion
-from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.simulation import collecting_afterwards, simulate
@@ -137,7 +135,7 @@ class Comparison:
         texts: dict[str, str] = {}
         for name, trial in self.trials.items():
             texts |= handover_files(name, trial.variant)
-        return _write(Path(folder), {name: _text_writer(text) for name, text in texts.items()})
+        return write_files(folder, texts)
 
     def plot(self, figure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw each strategy's range of lateness, or else one `figure` of the summary, such as "peak_queues"."""
@@ -149,10 +147,7 @@ class Comparison:
         """Write `comparison.json` and `report.html` to `folder`."""
         from rabbitsim.study.comparing.report import comparison_page
 
-        text = json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
-        _write(
-            Path(folder), {"comparison.json": _text_writer(text), "report.html": comparison_page(self).write}
-        )
+        write_files(folder, {"comparison.json": as_json(self.to_dict()), REPORT: comparison_page(self).write})
 
     @property
     def title(self) -> str:
@@ -164,16 +159,7 @@ class Comparison:
 
     def cells(self) -> tuple[list[str], list[list[str]]]:
         """The table's header and rows, as people read them."""
-        header = [
-            "strategy",
-            "lateness p50",
-            *PERCENTILES[1:],
-            "early",
-            "late",
-            "lost",
-            "peak held",
-            "queues",
-        ]
+        header = ["strategy", "lateness p50", *PERCENTILES[1:], "early", "late", "lost", "peak held"]
         rows = []
         for name, trial in self.trials.items():
             row = trial.row
@@ -186,7 +172,7 @@ class Comparison:
                     " ".join(trial.versions),
                 ]
             )
-        return [*header, "writes/msg", "runs on"], rows
+        return [*header, "queues", "writes/msg", "runs on"], rows
 
     @property
     def conclusion(self) -> str:
@@ -210,15 +196,3 @@ class Comparison:
         return "\n".join(
             map(printable, [self.title, *table, *remarks, *skipped, *self.notes, self.conclusion])
         )
-
-
-def _text_writer(text: str) -> Callable[[Path], object]:
-    return lambda path: path.write_text(text, encoding="utf-8")
-
-
-def _write(folder: Path, writers: Mapping[str, Callable[[Path], object]]) -> list[Path]:
-    paths = [folder / name for name in writers]
-    with replacing_all(*paths) as drafts:
-        for draft, writer in zip(drafts, writers.values(), strict=True):
-            writer(draft)
-    return paths

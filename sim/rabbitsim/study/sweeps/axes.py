@@ -1,5 +1,6 @@
 """The values that a study gives to a setting."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import timedelta
@@ -57,7 +58,7 @@ def axis_values(path: str, values: object) -> list[Any]:
 
 def label(value: Any, position: int) -> str | float | None:
     """How a table or JSON shows a value."""
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, timedelta):
         return value.total_seconds()

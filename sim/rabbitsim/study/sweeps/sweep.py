@@ -1,6 +1,5 @@
 """Run a scenario over a grid of settings."""
 
-import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,8 +7,8 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rabbitsim.analysis.folder import REPORT, as_json, write_files
 from rabbitsim.errors import InputError, shown
-from rabbitsim.files.atomic import replacing_all
 from rabbitsim.scenario import Scenario, load_scenario
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.paths import split_path
@@ -108,8 +107,11 @@ def sweep_table(
 def _save(table: Table, folder: Path) -> None:
     from rabbitsim.study.sweeps.report import sweep_page
 
-    paths = (folder / name for name in ("sweep.json", "sweep.csv", "report.html"))
-    with replacing_all(*paths) as (as_json, as_csv, as_html):
-        sweep_page(table).write(as_html)
-        as_json.write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
-        table.write_csv(as_csv)
+    write_files(
+        folder,
+        {
+            "sweep.json": as_json(table.to_dict()),
+            "sweep.csv": table.write_csv,
+            REPORT: sweep_page(table).write,
+        },
+    )
