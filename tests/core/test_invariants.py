@@ -127,3 +127,10 @@ def test_every_order_starts_when_the_heapq_loop_says(shape):
     )
     started_us = (rabbitsim.run(scenario).messages["started"] * 1e6).round() + work.published_us[0]
     assert (started_us == baselines.heapq_loop(work)).all()
+
+
+def test_long_ids_stay_whole_beside_a_publisher_that_has_none():
+    trace = {"trace": pd.DataFrame({"at": [0], "id": [10**17 + 1]}), "at": {"column": "at", "unit": "s"}}
+    publishers = {"a": trace | {"id": {"column": "id"}}, "b": {"count": 1}}
+    result = rabbitsim.run({"broker": {"version": "4.2.5"}, "publishers": publishers})
+    assert result.messages["id"].tolist() == [10**17 + 1, pd.NA]

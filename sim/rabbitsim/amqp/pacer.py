@@ -38,7 +38,7 @@ class Pacer:
         if due_us < self._wake_us:
             self.stop()
             self._wake_us = due_us
-            due_s = self._origin_s + (due_us - self._origin_us) / self._us_per_second
+            due_s = self._origin_s + int(due_us - self._origin_us) / self._us_per_second
             self._wake = self._loop.call_at(due_s, self._on_wake)
 
     def stop(self) -> None:

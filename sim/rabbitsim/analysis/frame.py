@@ -122,4 +122,6 @@ def _named(codes: npt.NDArray[Any], names: list[str]) -> Any:
 def _ids(ids: Any, number: Integers, branched: bool) -> Any:
     if ids is None:
         return _named(np.full(len(number), -1, np.int8), [])
-    return (ids.take(number) if branched else ids).to_pandas()
+    # With gaps, plain integers would become floats and lose digits.
+    nullable = {pa.int64(): pd.Int64Dtype()} if ids.null_count else {}
+    return (ids.take(number) if branched else ids).to_pandas(types_mapper=nullable.get)

@@ -16,7 +16,7 @@ from rabbitsim.broker.stalls import Stalls
 from rabbitsim.broker.waiting import Scheduler
 from rabbitsim.core.errors import AmqpError
 from rabbitsim.core.node import Node
-from rabbitsim.core.versions import VERSIONS, rules_for
+from rabbitsim.core.versions import rules_for
 from rabbitsim.errors import InputError, shown
 from rabbitsim.units import Duration, duration_us
 
@@ -47,9 +47,8 @@ class Broker:
     ) -> None:
         if env is not None and not isinstance(env, simpy.Environment):
             raise InputError(f"the first argument of Broker is a simpy.Environment, not {shown(env)}")
-        self.version = str(version)
-        if self.version not in VERSIONS:
-            raise InputError(f"version {shown(version)} is not modelled; choose from {', '.join(VERSIONS)}")
+        rules = rules_for(version)
+        self.version = rules.version
         self.profile = profile
         costs = None
         if profile != "ideal":
@@ -57,7 +56,7 @@ class Broker:
 
             costs = load_profile(profile).costs
         self.env = simpy.Environment() if env is None else env
-        self.node = Node(rules_for(self.version), costs)
+        self.node = Node(rules, costs)
         self.left_out: list[Finding] = []  # of the definitions loaded
         self._driver = Driver(self.env, self.node)
         self._stalls = Stalls(self._driver, self.node)

@@ -46,7 +46,7 @@ def fit(
 
     def prior(logs: Vector) -> Vector:
         # A machine that is slower at everything alike is not held against the fit.
-        return PRIOR_WEIGHT * (logs - timed * logs[timed].mean())
+        return np.asarray(PRIOR_WEIGHT * (logs - timed * logs[timed].mean()))
 
     def errors(logs: Vector) -> Vector:
         profile = profile_at(logs)

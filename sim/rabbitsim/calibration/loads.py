@@ -63,9 +63,10 @@ def load_scenario_for(load: Load) -> Scenario:
         }
     rng = np.random.default_rng(1)
     at_s = np.arange(count) / load["rate"] if "rate" in load else np.zeros(count)
-    delay_s = (
-        rng.uniform(*load["due_window_s"], count) - at_s if "due_window_s" in load else load.get("delay_s", 0)
-    )
+    delay_s = load.get("delay_s", 0)
+    if "due_window_s" in load:
+        first_s, last_s = load["due_window_s"]
+        delay_s = rng.uniform(first_s, last_s, count) - at_s
     trace = pd.DataFrame({"at_us": at_s * 1e6, "delay_ms": delay_s * 1e3}).round().astype("int64")
     publisher = {
         "trace": trace.assign(priority=rng.integers(0, top_priority, count, endpoint=True)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from rabbitsim.core.clock import Clock
@@ -32,8 +33,18 @@ class Journal:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.incidents: dict[tuple[str, str, str], Incident] = {}
-        # (time_us, message number, row, event, place, detail)
-        self.hops: list[tuple[int, int, int, str, str, str]] = []
+        # Three of each for a hop. An object for each would take a tenth of the time of a client's message.
+        self._numbers = vec[i64]()
+        self._texts: list[str] = []
+
+    @property
+    def hops(self) -> list[tuple[int, int, int, str, str, str]]:
+        """Each is (time_us, message number, row, event, place, detail)."""
+        numbers, texts = self._numbers, self._texts
+        return [
+            (numbers[at], numbers[at + 1], numbers[at + 2], texts[at], texts[at + 1], texts[at + 2])
+            for at in range(0, len(texts), 3)
+        ]
 
     def incident(self, code: str, subject: str, detail: str) -> Incident:
         key = (code, subject, detail)
@@ -60,7 +71,11 @@ class Journal:
     def hop(self, message: Message, event: str, place: str, detail: str = "") -> None:
         if self.has_room():
             time_us = max(self.clock.now_us, message.handled_us)
-            self.hops.append((time_us, message.number, message.row, event, place, detail))
+            self._numbers = append(self._numbers, time_us)
+            self._numbers = append(append(self._numbers, i64(message.number)), i64(message.row))
+            self._texts.append(event)
+            self._texts.append(place)
+            self._texts.append(detail)
 
     def has_room(self) -> bool:
-        return len(self.hops) < MOST_HOPS
+        return len(self._texts) < 3 * MOST_HOPS

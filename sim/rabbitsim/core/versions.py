@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final, final
 
 from mypy_extensions import i64
 
 from rabbitsim.core.clock import NEVER
+from rabbitsim.errors import InputError
 
 VERSIONS: Final = ["3.13", "4.2", "4.3"]
 RELEASES: Final = {"3.13": "3.13.7", "4.2": "4.2.5", "4.3": "4.3.5"}
@@ -75,7 +77,9 @@ class Rules:
         self.queues_time_consumers_out = since_4_3
 
 
-def rules_for(version: str) -> Rules:
-    if version not in VERSIONS:
-        raise ValueError(f"RabbitMQ {version!r} is not modelled; choose one of {', '.join(VERSIONS)}")
-    return Rules(version)
+def rules_for(version: object) -> Rules:
+    """A release such as 4.2.5 stands for its series."""
+    series = re.sub(r"^(\d+\.\d+)\.\d+$", r"\1", str(version))
+    if series not in VERSIONS:
+        raise InputError(f"RabbitMQ {version!r} is not modelled; choose one of {', '.join(VERSIONS)}")
+    return Rules(series)

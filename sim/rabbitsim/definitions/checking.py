@@ -14,7 +14,6 @@ from rabbitsim.definitions.reading import DefinitionsSource, VirtualHost, read_d
 from rabbitsim.definitions.routes import Routes
 from rabbitsim.definitions.standing import delayed_topic_findings, misspelt_argument_findings, policy_findings
 from rabbitsim.definitions.wording import folded
-from rabbitsim.errors import InputError
 from rabbitsim.findings import Finding, worst_first
 
 FORMAT = 1
@@ -51,18 +50,11 @@ def check(definitions: DefinitionsSource, version: str = "4.2", vhost: str | Non
 
     `definitions` is a path or the parsed JSON. Every virtual host is checked unless `vhost` picks one.
     """
-    rules = rules_of(version)
+    rules = rules_for(version)
     read = read_definitions(definitions)
     hosts = read.vhosts.values() if vhost is None else [read.pick(vhost)]
     findings = chain(read.findings, *(_check_host(host, rules) for host in hosts))
     return CheckResult(read.source, rules.version, read.counts, worst_first(folded(findings)))
-
-
-def rules_of(version: str) -> Rules:
-    try:
-        return rules_for(str(version))
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
 
 def _check_host(host: VirtualHost, rules: Rules) -> Iterator[Finding]:

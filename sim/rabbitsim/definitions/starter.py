@@ -9,8 +9,7 @@ from pathlib import Path
 import yaml
 
 from rabbitsim.core.node import Node
-from rabbitsim.core.versions import Rules
-from rabbitsim.definitions.checking import rules_of
+from rabbitsim.core.versions import Rules, rules_for
 from rabbitsim.definitions.flows import Flow, guess_flows
 from rabbitsim.definitions.loading import Loader, declare_without_plugin
 from rabbitsim.definitions.reading import Definitions, VirtualHost, read_definitions
@@ -71,11 +70,11 @@ def starter_scenario(
 ) -> str:
     """A scenario, to be kept in `folder`, that sends a little traffic through the definitions, if any."""
     if definitions is None:
-        return "\n".join([_head(rules_of(version or "4.2").version), _OWN_TOPOLOGY, _TAIL])
+        return "\n".join([_head(rules_for(version or "4.2").version), _OWN_TOPOLOGY, _TAIL])
     read = read_definitions(definitions)
     if vhost is None and (in_use := read.in_use()) and "/" not in in_use:
         vhost = max(in_use, key=lambda name: read.vhosts[name].size())
-    host, rules = read.pick(vhost), rules_of(version or _nearest_version(read))
+    host, rules = read.pick(vhost), rules_for(version or _nearest_version(read))
     loader, flows = _load(host, rules, without_plugin=not rules.has_delay_plugin)
     node = loader.node
     path = os.path.relpath(definitions.parent.resolve() / definitions.name, folder.resolve())
