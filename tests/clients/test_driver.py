@@ -53,7 +53,7 @@ def test_env_run_until_leaves_nothing_due_behind(broker):
     assert ready_count(channel) == 1
 
 
-@pytest.mark.parametrize("start", [0, 12.5, -100, 1_700_000_000.25])
+@pytest.mark.parametrize("start", [0, 12.5, np.int64(7), -100, 1_700_000_000.25])
 def test_env_run_ends_by_itself_from_any_start(start):
     env = simpy.Environment(start)
     broker = Broker(env)
@@ -230,6 +230,23 @@ def test_a_policy_applies_until_it_is_cleared(broker):
     assert ready_count(channel) == 2
 
 
+def test_a_policy_may_hold_numpys_numbers(broker):
+    channel = broker.channel()
+    channel.queue_declare("due", durable=True)
+    broker.set_policy("cap", "^due$", {"max-length": np.int64(1)}, np.int64(5))
+    for _ in range(3):
+        channel.basic_publish("", "due", "m")
+    assert ready_count(channel) == 1
+
+
+def test_starting_a_running_broker_changes_nothing(broker):
+    broker.channel().queue_declare("brief", durable=True, arguments={"x-expires": 10_000})
+    broker.advance(9)
+    broker.start()
+    broker.advance(1)
+    assert "brief" not in broker.node.queues
+
+
 def test_definitions_are_declared_and_what_is_left_out_is_said(broker):
     queues = [
         {
@@ -256,6 +273,9 @@ def test_definitions_are_declared_and_what_is_left_out_is_said(broker):
         (lambda broker: broker.advance("soon"), "not a duration"),
         (lambda broker: broker.set_policy("p", ".*", {"max-length": "many"}), "policy 'p'"),
         (lambda broker: broker.set_policy("p", ".*", '{"max-length": 1}'), "must be a dict"),
+        (lambda broker: broker.set_policy("p", None, {"max-length": 1}), "the pattern is .* must be text"),
+        (lambda broker: broker.set_policy("p", ".*", {"max-length": 1}, "1"), "must be a whole number"),
+        (lambda broker: broker.set_policy("p", ".*", {1: 1}), "not what JSON holds"),
     ],
 )
 def test_bad_input_is_named(broker, call, text):

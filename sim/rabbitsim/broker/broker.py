@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import simpy
@@ -86,7 +87,12 @@ class Broker:
         """A channel for SimPy processes, on a connection of its own. Results know it as `name`."""
         from rabbitsim.broker.channel import Channel
 
-        return Channel(self._driver, self._stalls, self.node, name or f"channel-{next(self._clients)}")
+        return Channel(
+            self._driver,
+            self._stalls,
+            self.node,
+            f"channel-{next(self._clients)}" if name is None else str(name),
+        )
 
     def connect(self, parameters: pika.connection.Parameters | None = None) -> pika.BlockingConnection:
         """A real `pika.BlockingConnection` with no socket. Its waits pass virtual time."""
@@ -103,12 +109,28 @@ class Broker:
         apply_to: str = "all",
     ) -> None:
         """Add or replace a policy, as `rabbitmqctl set_policy` does."""
-        if not isinstance(definition, Mapping):
+        from pika.exceptions import AMQPError
+
+        from rabbitsim.broker.values import table
+
+        subject = f"policy {shown(name)}"
+        for what, value, kind, wanted in (
+            ("name", name, str, "text"),
+            ("pattern", pattern, str, "text"),
+            ("definition", definition, Mapping, "a dict"),
+            ("priority", priority, Integral, "a whole number"),
+            ("apply_to", apply_to, str, "text"),
+        ):
+            if not isinstance(value, kind):
+                raise InputError(f"{subject}: the {what} is {shown(value)}, and must be {wanted}")
+        try:
+            keys = table(definition)
+        except (TypeError, AMQPError):
             raise InputError(
-                f"policy {shown(name)}: the definition is {shown(definition)}, and must be a dict"
-            )
-        with self._operating(f"policy {shown(name)}") as node:
-            node.set_policy(name, pattern, dict(definition), priority, apply_to)
+                f"{subject}: the definition {shown(definition)} is not what JSON holds"
+            ) from None
+        with self._operating(subject) as node:
+            node.set_policy(name, pattern, keys, int(priority), apply_to)
 
     def clear_policy(self, name: str) -> None:
         """Remove a policy."""
@@ -133,12 +155,14 @@ class Broker:
     def stop(self) -> None:
         """Shut down cleanly. Connections are closed, and new ones are refused until `start`."""
         with self._operating("stop") as node:
-            node.stop()
+            if node.running:
+                node.stop()
 
     def start(self) -> None:
         """Start after `stop`, with what is durable."""
         with self._operating("start") as node:
-            node.start()
+            if not node.running:
+                node.start()
 
     def restart(self) -> None:
         """Stop cleanly and start again at once. All connections are lost."""

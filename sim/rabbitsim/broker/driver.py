@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from typing import Final, final
+from typing import Any, Final, final
 
 import simpy
 from simpy.events import NORMAL, URGENT, EventPriority
@@ -36,7 +36,7 @@ class Driver:
         self.lock = self._lookout.lock  # held around the core wherever a pika client's thread may get in
         self.before_time_moves: Callable[[], None] | None = None
         self.in_callback = False  # user code is running from inside an event
-        self._origin = float(env.now)
+        self._origin = _now(env)
         self._wake: simpy.Event | None = None  # any other wake-up has been superseded
         self._wake_us: int = NEVER
         self._horizon_us = 0  # how far the next wake-up may run ahead
@@ -45,7 +45,7 @@ class Driver:
 
     def sync(self) -> int:
         """Fire what is due, and return the time. `env.run(until=t)` leaves out the events at `t`."""
-        now_us = self._to_us(float(self.env.now))
+        now_us = self._to_us(_now(self.env))
         if now_us >= self.clock.now_us:
             self.clock.run_until(now_us)
         if self._deferred:
@@ -137,7 +137,7 @@ class Driver:
 
     def peek_us(self) -> int:
         """The time of the environment's next event."""
-        return self._to_us(float(self.env.peek()))
+        return self._to_us(_peek(self.env))
 
     def _to_seconds(self, when_us: int) -> float:
         return self._origin + float(when_us) / 1e6
@@ -201,13 +201,22 @@ class Lookout:
                 self._drivers.sort(key=lambda driver: driver.next_due())
             self._drivers = [driver for driver in self._drivers if not driver.arm_if_next()]
             if self._drivers:
-                self._look_at(float(self._env.peek()))
+                self._look_at(_peek(self._env))
+
+
+# Compiled code would hold SimPy to its annotations, and a model's times may be NumPy's numbers. Hence `Any`.
+def _now(env: Any) -> float:
+    return float(env.now)
+
+
+def _peek(env: Any) -> float:
+    return float(env.peek())
 
 
 def _schedule(
     env: simpy.Environment, when: float, callback: Listener, priority: EventPriority
 ) -> simpy.Event:
-    now = float(env.now)
+    now = _now(env)
     delay = when - now
     if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
         delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
