@@ -254,6 +254,8 @@ class Channel(Declaring):
         consumer = self._cancelled.pop(tag, None)
         if consumer is None or consumer.queue is not found or consumer.unacked == 0 or no_ack:
             consumer = self._new_consumer(found, tag, no_ack, arguments)
+        elif consumer.in_line and found.declared.type != QUORUM:
+            found.line.leave(consumer)  # it keeps its messages, but not its turn
         self.consumers[tag] = consumer
         consumer.exclusive = exclusive
         consumer.priority = int(arguments.get("x-priority", 0))

@@ -68,6 +68,21 @@ class Line:
         else:
             ahead.behind = consumer
 
+    def leave(self, consumer: Consumer) -> None:
+        """O(n). Only for a consumer that is in the line."""
+        ahead: Consumer | None = None
+        each = self.first
+        while each is not None and each is not consumer:
+            ahead, each = each, each.behind
+        if ahead is None:
+            self.first = consumer.behind
+        else:
+            ahead.behind = consumer.behind
+        if self._last is consumer:
+            self._last = ahead
+        consumer.behind = None
+        consumer.in_line = False
+
     def take(self) -> Consumer | None:
         """The next consumer with room. Those without leave the line until they are given room."""
         while True:
