@@ -44,7 +44,7 @@ def main():
             unseen = loads[fold::folds]
             held += score(unseen, fit([load for load in loads if load not in unseen], start))
     else:
-        profile = fit(loads, start)
+        profile = fit(loads, start, most_messages=100_000)
         # These loads are all persistent. On another node a transient write cost 0.9 of a persistent one.
         transient = {"classic.transient_write_us": round(0.9 * profile.parameters()["classic.write_us"], 1)}
         print("Not fitted to these loads:", ", ".join(profile.from_reference))

@@ -2,7 +2,8 @@
 format: 1
 name: reference
 hardware: RabbitMQ 4.2.5, one node on two AMD EPYC cores with 24 GB, shared with the client
-node: {cores: 2, idle_mb: 146, watermark_mb: 14400, latency_us: 100, mailbox_bytes: 4000, long_mailbox: 20000}
+node: {cores: 2, idle_mb: 146, watermark_mb: 14400, latency_us: 100, mailbox_bytes: 4000, long_mailbox: 20000,
+  long_run: 150000}
 channel: {publish_us: 20, deliver_us: 10, us_per_kb: 4}
 plugin: {store_us: 20, store_us_per_kb: 5, store_us_per_tie: 1.5, release_us: 20, message_bytes: 1500,
   heap_messages: 10000, heap_bytes: 3000}
@@ -15,7 +16,8 @@ classic:
   read_us: 20
   take_us_per_level: 0.5
   deliver_us: 5
-  dead_letter_us: 60
+  dead_letter_us: 30
+  long_run_us: 70
   long_mailbox_us_per_level: 25
   declare_us: 2000
   message_bytes: 50
@@ -33,6 +35,7 @@ quorum:
   take_us_per_level: 0
   deliver_us: 15
   dead_letter_us: 25
+  long_run_us: 0
   long_mailbox_us_per_level: 5
   declare_us: 10000
   message_bytes: 300

@@ -1,6 +1,7 @@
 """The cost model against arithmetic, and the profile file."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,23 @@ def test_the_memory_alarm_blocks_publishers_until_messages_leave(tmp_path):
     assert result.summary["last_accepted"] == pytest.approx(10, abs=0.01)
     assert result.summary["outcomes"]["acked"] == 3000
     assert "memory-alarm" in [finding.code for finding in result.findings]
+
+
+def test_a_long_run_of_expiries_is_slower_for_each():
+    profile = only(classic__dead_letter_us=100, classic__long_run_us=200, node__long_run=1000)
+    drain_s = figures({"mechanism": "queue-ttl", "count": 3000, "delay_s": 1}, profile)["drain_s"]
+    assert drain_s == pytest.approx(3000 * 100e-6 + 200e-6 * (3000 - 1000 * math.log(4)), rel=0.01)
+
+
+def test_rejected_messages_give_their_memory_back():
+    onward = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    scenario = rabbitsim.Scenario(
+        queues={"work": {"arguments": onward}, "dead": {}},
+        publishers={"shop": {"routing_key": "work", "count": 2000, "arrivals": {"every": "10ms"}}},
+        consumers={"picky": {"queue": "work", "fail": 1, "on_failure": "reject"}, "sink": {"queue": "dead"}},
+    )
+    memory = rabbitsim.run(scenario).summary["memory"]
+    assert memory["peak_mb"] - memory["idle_mb"] < 0.5
 
 
 def test_fitting_finds_the_speed_of_a_slower_broker():

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import numpy.typing as npt
-from scipy.optimize import least_squares
 
 from rabbitsim.calibration.loads import (
     TOLERANCES,
@@ -19,8 +18,9 @@ from rabbitsim.profiles import Profile
 from rabbitsim.profiles.model import Measured, is_time
 
 Vector = npt.NDArray[np.float64]
-MOST_MESSAGES = 30_000  # a larger load is simulated as fewer, heavier messages
-STEP = 0.1  # of a logarithm, for slopes: smaller steps would see only rounding
+STEP = 0.15  # of a logarithm, for slopes: smaller steps would see only rounding
+MOST_STEPS = 6
+DAMPINGS = (0.01, 0.3, 1, 3, 10, 30)
 PRIOR_WEIGHT = 0.25  # a cost that is e times off its starting value weighs as much as a 10% error
 
 
@@ -30,10 +30,14 @@ def fit(
     version: str = "4.2",
     memory_weight: float = 1.0,
     progress: Callable[[], object] = lambda: None,
+    most_messages: int = 20_000,
 ) -> Profile:
-    """`base` with the costs that `measurements` bear on fitted to them. The rest go in `from_reference`."""
+    """`base` with the costs that `measurements` bear on fitted to them. The rest go in `from_reference`.
+
+    A load of more than `most_messages` is simulated in miniature.
+    """
     declares = [each for each in measurements if each["load"]["mechanism"] == "declare"]
-    cases = [_Case(each, memory_weight) for each in measurements if each not in declares]
+    cases = [_Case(each, memory_weight, most_messages) for each in measurements if each not in declares]
     start = base.parameters()
     names = [name for name, value in start.items() if value > 0 and any(name in case.costs for case in cases)]
 
@@ -53,20 +57,18 @@ def fit(
         return np.concatenate([*(case.errors(profile) for case in cases), prior(logs)])
 
     def slopes(logs: Vector) -> Vector:
-        here = profile_at(logs)
-        before = [case.errors(here) for case in cases]
         columns = []
         for name, step in zip(names, STEP * np.eye(len(names)), strict=True):
-            moved = profile_at(logs + step)
+            up, down = profile_at(logs + step), profile_at(logs - step)
             changes = [
-                case.errors(moved) - old if name in case.costs else 0 * old
-                for case, old in zip(cases, before, strict=True)
+                (case.errors(up) - case.errors(down)) / 2 if name in case.costs else np.zeros(len(case.real))
+                for case in cases
             ]
             columns.append(np.concatenate([*changes, prior(step)]) / STEP)
         progress()
         return np.column_stack(columns)
 
-    logs = least_squares(errors, np.zeros(len(names)), slopes, (-7, 7), ftol=0.02, max_nfev=10).x
+    logs = _descend(errors, slopes, np.zeros(len(names)))
     fitted = {name: profile_at(logs).parameters()[name] for name in names} | _declare_costs(declares)
     if "quorum.write_us" in fitted:  # a quorum queue writes every message to its log
         fitted["quorum.transient_write_us"] = fitted["quorum.write_us"]
@@ -78,44 +80,55 @@ def fit(
     )
 
 
+def _descend(errors: Callable[[Vector], Vector], slopes: Callable[[Vector], Vector], logs: Vector) -> Vector:
+    """Levenberg-Marquardt, with several dampings tried at each step.
+
+    A change of bottleneck is a kink in the errors, at which SciPy's trust region shrinks to nothing.
+    """
+    current = errors(logs)
+    for _ in range(MOST_STEPS):
+        jacobian = slopes(logs)
+        curvature, gradient = jacobian.T @ jacobian, jacobian.T @ current
+        steps = [np.linalg.solve(curvature + damping * np.eye(len(logs)), gradient) for damping in DAMPINGS]
+        tried = [(errors(point), point) for point in (logs - np.clip(step, -1.5, 1.5) for step in steps)]
+        best, point = min(tried, key=lambda each: float(each[0] @ each[0]))
+        gain = 1 - (best @ best) / (current @ current + 1e-12)
+        if gain > 0:
+            current, logs = best, point
+        if gain < 0.03:
+            break
+    return logs
+
+
 class _Case:
     """One measurement, and how far a profile is from it."""
 
-    def __init__(self, measurement: Measurement, memory_weight: float) -> None:
+    def __init__(self, measurement: Measurement, memory_weight: float, most_messages: int) -> None:
         load = measurement["load"]
         self.real = measured_figures(measurement)
         self.costs = _costs_borne_on(load)
         self.memory_weight = memory_weight
-        count = min(load["count"], MOST_MESSAGES)
+        count = min(load["count"], most_messages)
         self.weight = load["count"] / count
-        rate = {"rate": load["rate"] / self.weight} if "rate" in load else {}
-        self.scenario = load_scenario_for({**load, "count": count, **rate})
+        times = {key: np.divide(load[key], self.weight) for key in ("delay_s", "due_window_s") if key in load}
+        self.scenario = load_scenario_for({**load, "count": count, **times})
 
     def errors(self, profile: Profile) -> Vector:
         """In units of each figure's tolerance."""
-        predicted = predict(self.scenario, _for_heavier_messages(profile, self.weight))
-        predicted["memory_growth_mb"] *= self.weight
+        predicted = predict(self.scenario, _miniature(profile, self.weight))
         errors = []
         for name, real in self.real.items():
             factor, slack = TOLERANCES[name]
             weight = self.memory_weight if name == "memory_growth_mb" else 1
-            errors.append(weight * math.log((predicted[name] + slack) / (real + slack), factor))
+            errors.append(weight * math.log((self.weight * predicted[name] + slack) / (real + slack), factor))
         return np.array(errors)
 
 
-def _for_heavier_messages(profile: Profile, weight: float) -> Profile:
-    """For a run in which each message stands for `weight` of them. Its memory is to be multiplied afterwards."""
-
-    def scaled(name: str, value: float) -> float:
-        if name.endswith(("long_mailbox", "_messages", "queue_bytes")):
-            return max(1, value / weight)
-        if name.endswith("per_tie"):
-            return value * weight**2
-        return value * weight if is_time(name) and name != "node.latency_us" else value
-
-    return profile.changed(
-        {name: min(scaled(name, value), 1e6) for name, value in profile.parameters().items()}
-    )
+def _miniature(profile: Profile, weight: float) -> Profile:
+    """For a load that is `weight` times smaller and shorter: what counts messages shrinks with it."""
+    counts = ("long_mailbox", "long_run", "_messages", "queue_bytes")
+    parameters = profile.parameters().items()
+    return profile.changed({name: value / weight for name, value in parameters if name.endswith(counts)})
 
 
 def _costs_borne_on(load: Load) -> set[str]:
@@ -134,7 +147,7 @@ def _costs_borne_on(load: Load) -> set[str]:
         keys += ["long_mailbox_us_per_level"]
         others |= {"node.mailbox_bytes", "node.long_mailbox"}
     if mechanism == "queue-ttl":
-        keys += ["dead_letter_us", "dead_letter_bytes"]
+        keys += ["dead_letter_us", "long_run_us", "dead_letter_bytes"]
     if mechanism == "plugin":
         others |= {f"plugin.{key}" for key in ("store_us", "store_us_per_tie", "release_us")}
         others |= {"plugin.message_bytes", "plugin.heap_bytes"}

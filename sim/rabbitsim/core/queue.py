@@ -293,7 +293,7 @@ class Queue(Station):
 
     def dead_letter(self, message: Message, reason: i64) -> None:
         if self.work is not None and self.settings.dead_letter_exchange is not None:
-            self.work.dead_letter(message)
+            self.work.dead_letter(message, reason == EXPIRED)
         self.node.dead_letters.add(self, message, reason)
 
     def expire(self, message: Message) -> None:

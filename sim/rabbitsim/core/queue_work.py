@@ -27,6 +27,7 @@ class QueueWork:
         self._long_mailbox_ns: i64 = (1 + extra_levels) * costs.long_mailbox_ns_per_level
         self._cache_limit: i64 = (1 + extra_levels) * costs.cached_messages
         self._cached: i64 = 0
+        self._pinned: i64 = 0
         self._pinned_bytes: i64 = 0
 
     def write(self, message: Message, ready: i64) -> None:
@@ -48,17 +49,23 @@ class QueueWork:
     def deliver(self, message: Message) -> None:
         self.process.handle(message, self.costs.deliver_ns + self._fetch_ns(message))
 
-    def dead_letter(self, message: Message) -> None:
-        self.process.handle(message, self.costs.dead_letter_ns + self._fetch_ns(message))
-        # A run of expiries keeps its messages in memory until the last is sent.
+    def dead_letter(self, message: Message, expired: bool) -> None:
+        # A run of expiries keeps its messages in memory until the last is sent, and slows as they pile up.
+        cost_ns = self.costs.dead_letter_ns + self._fetch_ns(message)
+        if self._pinned > 0:
+            cost_ns += self.costs.long_run_ns * self._pinned // (self._pinned + self.machine.costs.long_run)
+        self.process.handle(message, cost_ns)
+        if not expired:
+            return
+        self._pinned += 1
         size = self.costs.dead_letter_bytes + i64(message.size)
         self._pinned_bytes += size
         self.machine.allocate(size)
 
     def catch_up(self) -> None:
-        if self._pinned_bytes > 0:
+        if self._pinned > 0:
             self.machine.allocate(-self._pinned_bytes)
-            self._pinned_bytes = 0
+            self._pinned = self._pinned_bytes = 0
 
     def _fetch_ns(self, message: Message) -> i64:
         if i64(message.footprint) > self.costs.message_bytes:

@@ -32,7 +32,8 @@ class NodeCosts(Section):
     watermark_mb: Megabytes
     latency_us: Micros
     mailbox_bytes: Bytes
-    long_mailbox: Annotated[float, Field(ge=1, le=1e9)]
+    long_mailbox: Messages
+    long_run: Messages
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +68,7 @@ class QueueCosts(Section):
     take_us_per_level: Micros
     deliver_us: Micros
     dead_letter_us: Micros
+    long_run_us: Micros
     long_mailbox_us_per_level: Micros
     declare_us: Micros
     message_bytes: Bytes
