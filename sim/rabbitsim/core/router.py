@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rabbitsim.core.node import Node
 
 MOST_ROUTES: Final = 1_000_000
+MOST_RECENT: Final = 1000
 
 
 @final
@@ -31,6 +32,7 @@ class Route:
         self.passed: Exchange | None = None  # a delayed exchange that let it through at once
         self.cycles: list[str] | None = None  # queues that a dead letter may not enter again
         self.reaches_queue = False  # so that a mandatory message is not returned
+        self.by_address = True  # it depends on nothing but the exchange, the key and the topology
 
     def to(self, queues: list[Queue]) -> Route:
         """The part of this route that leads to these queues."""
@@ -50,10 +52,12 @@ class Router:
         self._epoch: i64 = 0
         self._routes = vec[Route]()
         self._indexes: dict[object, int] = {}
+        self._recent: dict[object, Route] = {}
 
     def forget(self) -> None:
         """The topology has changed."""
         self._epoch += 1
+        self._recent.clear()
         if len(self._routes) > 0:
             self._routes = vec[Route]()
             self._indexes.clear()
@@ -66,8 +70,10 @@ class Router:
             known = envelope.route_delayed if delayed else envelope.route_now
             if known >= 0:
                 return self._routes[known]
+        if not envelope.shared:
+            return self._recall(envelope, start, delayed)
         route = self.explore(envelope, start, delayed)
-        if envelope.shared and len(self._routes) < MOST_ROUTES:
+        if len(self._routes) < MOST_ROUTES:
             if envelope.route_epoch != self._epoch:
                 envelope.route_epoch = self._epoch
                 envelope.route_now = envelope.route_delayed = -1
@@ -75,6 +81,18 @@ class Router:
                 envelope.route_delayed = self._keep(route)
             else:
                 envelope.route_now = self._keep(route)
+        return route
+
+    def _recall(self, envelope: Envelope, start: Exchange | None, delayed: bool) -> Route:
+        """A client's messages have an envelope each, but mostly the same few addresses."""
+        if envelope.just_died or len(envelope.keys) > 1:
+            return self.explore(envelope, start, delayed)
+        key = (start, envelope.exchange, envelope.routing_key, delayed)
+        route = self._recent.get(key)
+        if route is None:
+            route = self.explore(envelope, start, delayed)
+            if route.by_address and len(self._recent) < MOST_RECENT:
+                self._recent[key] = route
         return route
 
     def _keep(self, route: Route) -> i64:
@@ -104,6 +122,8 @@ class Router:
             else:
                 if exchange.delays:
                     route.passed = exchange
+                if exchange.routes_as == "headers":
+                    route.by_address = False
                 for binding in exchange.matching(envelope):
                     matched = True
                     if binding.to_queue:
@@ -129,6 +149,7 @@ class Router:
 
     def _reach_reply_address(self, route: Route, name: str, envelope: Envelope) -> None:
         queued = self.node.rules.replies_are_queued
+        route.by_address = False
         if REPLY_ADDRESS.fullmatch(name) is not None and (queued or not envelope.has_died):
             route.reaches_queue = route.reaches_queue or queued
             queue = self.node.topology.reply_queues.get(name)
