@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, final
 from mypy_extensions import i64
 
 from rabbitsim.core.envelope import Envelope
-from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
+from rabbitsim.core.errors import PRECONDITION_FAILED, RESOURCE_ERROR, AmqpError, named
 from rabbitsim.core.message import LONGEST_DELAY_MS, UNREADABLE_DELAY
 from rabbitsim.core.options import QUORUM
 from rabbitsim.core.publishing import delay_ms, new_message
@@ -48,8 +48,16 @@ class Transaction:
     def commit(self, channel: Channel) -> None:
         channel.node.dead_letters.hold()
         channel.sender.batch = {}
-        accepted = [self._send(channel, *publish) for publish in self._publishes]
-        channel.sender.batch = None
+        try:
+            accepted = [self._send(channel, *publish) for publish in self._publishes]
+            channel.sender.batch = None
+            self._settle(channel)
+        finally:
+            channel.node.dead_letters.release()
+        if not all(accepted):
+            raise AmqpError(PRECONDITION_FAILED, "partial tx completion")
+
+    def _settle(self, channel: Channel) -> None:
         tags: list[int] = []
         last: i64 = -1
         for tag, verdict in [*self.verdicts.items(), (0, -1)]:
@@ -58,9 +66,6 @@ class Transaction:
                 tags = []
             tags.append(tag)
             last = verdict
-        channel.node.dead_letters.release()
-        if not all(accepted):
-            raise AmqpError(PRECONDITION_FAILED, "partial tx completion")
 
     def _send(self, channel: Channel, envelope: Envelope, route: Route, mandatory: bool, sent: bool) -> bool:
         if mandatory and not route.reaches_queue:
@@ -71,8 +76,12 @@ class Transaction:
             namesake = channel.node.queues.get(queue.name)
             if namesake is queue or (isinstance(queue, ReplyQueue) and queue.consumers):
                 queues.append(queue)
-            elif namesake is not None and queue.declared.type != QUORUM:
-                accepted = False  # deleted and declared again, which looks like a crash
+            elif isinstance(queue, ReplyQueue):
+                continue
+            elif namesake is None and channel.node.rules.commit_needs_its_queues:
+                raise AmqpError(RESOURCE_ERROR, f"failed to deliver message: no {named('queue', queue.name)}")
+            elif queue.declared.type != QUORUM:
+                accepted = False  # deleted, which looks like a crash
             elif namesake is not None and namesake.declared.type == QUORUM:
                 queues.append(namesake)
         route = route.to(queues)

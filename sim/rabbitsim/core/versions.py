@@ -53,6 +53,8 @@ class Rules:
         self.trusts_published_deaths = not since_4_0
         # Direct replies take delivery tags, count as routed, wait for a commit, and can be dead letters.
         self.replies_are_queued = since_4_0
+        # A commit for a queue that has been deleted ends the connection.
+        self.commit_needs_its_queues = since_4_0
         self.refuses_binding_replies = since_4_3
 
         self.quorum_priorities: i64 = (
