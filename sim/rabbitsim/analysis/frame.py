@@ -48,7 +48,8 @@ def messages_frame(node: Node, traffic: Traffic | None) -> pd.DataFrame:
     published_us, due_us = by_copy(origins.published_us), by_copy(origins.due_us)
     obsolete_at_us = None if origins.obsolete_at_us is None else by_copy(origins.obsolete_at_us)
     queues, consumers = list(node.history.tallies), ledger.consumers.names
-    times = np.empty((len(TIMES), count))
+    # NumPy would ask for huge pages, which a virtual machine can take several times as long to supply.
+    times = np.frombuffer(bytearray(8 * len(TIMES) * count)).reshape(len(TIMES), count)
     queue, consumer = _codes(count, queues), _codes(count, consumers)
     outcome, attempts, obsolete = np.empty(count, np.int8), np.empty(count, np.int32), np.zeros(count, bool)
     for start in range(0, count, BLOCK_ROWS):
