@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rabbitsim.analysis.wording import counted
 from rabbitsim.cli.live_options import add_broker_arguments, check_writable, say, take_address
 from rabbitsim.cli.output import (
     add_scenario_arguments,
@@ -61,7 +62,7 @@ def execute(args: argparse.Namespace) -> int:
 def _print_report(report: Mapping[str, Any]) -> None:
     outcomes, order = report["outcomes"], report["order"]
     print_text(
-        f"{report['name']}: {report['published']:,} messages, times divided by {report['scale']:g}", "bold"
+        f"{report['name']}: {counted(report['published'])}, times divided by {report['scale']:g}", "bold"
     )
     print_text(
         f"simulated: RabbitMQ {report['version']}, profile {report['profile']}\nreal: {report['broker']}\n"
