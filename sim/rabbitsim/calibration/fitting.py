@@ -68,8 +68,8 @@ def fit(
         progress()
         return np.column_stack(columns)
 
-    logs = _descend(errors, slopes, np.zeros(len(names)))
-    fitted = {name: profile_at(logs).parameters()[name] for name in names} | _declare_costs(declares)
+    found = profile_at(_descend(errors, slopes, np.zeros(len(names)))).parameters()
+    fitted = {name: found[name] for name in names} | _declare_costs(declares)
     if "quorum.write_us" in fitted:  # a quorum queue writes every message to its log
         fitted["quorum.transient_write_us"] = fitted["quorum.write_us"]
     settings = ("node.cores", "node.idle_mb", "node.watermark_mb")
@@ -83,7 +83,7 @@ def fit(
 def _descend(errors: Callable[[Vector], Vector], slopes: Callable[[Vector], Vector], logs: Vector) -> Vector:
     """Levenberg-Marquardt, with several dampings tried at each step.
 
-    A change of bottleneck is a kink in the errors, at which SciPy's trust region shrinks to nothing.
+    A change of bottleneck is a kink in the errors, where any one damping may find no better point.
     """
     current = errors(logs)
     for _ in range(MOST_STEPS):

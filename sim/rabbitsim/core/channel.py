@@ -48,8 +48,6 @@ NACK_REQUEUE: Final = 2
 REJECT: Final = 3
 REJECT_REQUEUE: Final = 4
 
-QUEUE_CREDIT: Final = 400  # publishes that a channel may have in one queue's mailbox
-
 
 @final
 class Channel(Declaring):
@@ -168,11 +166,11 @@ class Channel(Declaring):
         process.handle(message, costs.publish_ns + (costs.channel_ns_per_kb * i64(message.size) >> 10))
         self.node.last_accepted_us = message.handled_us
         plugin = self.node.plugin.process
-        if len(route.delays) > 0 and plugin is not None and plugin.mailbox.count >= QUEUE_CREDIT // 10:
+        if len(route.delays) > 0 and plugin is not None and plugin.is_out_of_credit():
             self.waits_for = plugin
         for index in range(len(route.queues)):
             work = route.queues[index].work
-            if work is not None and work.process.mailbox.count >= QUEUE_CREDIT:
+            if work is not None and work.process.is_out_of_credit():
                 self.waits_for = work.process
 
     def confirm_select(self) -> None:

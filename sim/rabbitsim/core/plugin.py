@@ -13,7 +13,7 @@ from rabbitsim.core.exchange import Exchange
 from rabbitsim.core.history import History
 from rabbitsim.core.ledger import UNROUTABLE
 from rabbitsim.core.message import Message
-from rabbitsim.core.process import Process, Station
+from rabbitsim.core.process import PLUGIN_CREDIT, Process, Station
 from rabbitsim.core.wheel import Wheel
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Plugin(Station):
         self._timer = ReleaseTimer(self)
         machine = self.node.machine
         if machine is not None and self.process is None:
-            self.process = Process(machine, self, True)
+            self.process = Process(machine, self, True, PLUGIN_CREDIT)
             self.process.name = "plugin"
             self._ties = zeros(TIE_SLOTS)
         self._arm()

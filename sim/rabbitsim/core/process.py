@@ -18,7 +18,9 @@ from rabbitsim.core.message import Message
 from rabbitsim.core.store import Fifo
 
 SLICE_US: Final = 500
-LOW_WATER: Final = 200
+# Publishes that a channel may have in one mailbox before flow control stops it.
+QUEUE_CREDIT: Final = 400
+PLUGIN_CREDIT: Final = 40
 
 
 class Station:
@@ -66,7 +68,9 @@ class Machine:
 
 @final
 class Process(Timer):
-    def __init__(self, machine: Machine, station: Station | None, takes_turns: bool) -> None:
+    def __init__(
+        self, machine: Machine, station: Station | None, takes_turns: bool, credit: i64 = QUEUE_CREDIT
+    ) -> None:
         super().__init__()
         self.machine = machine
         self.clock = machine.clock
@@ -74,7 +78,7 @@ class Process(Timer):
         self.name = ""  # for findings
         self.mailbox = Fifo()
         self.free_us: i64 = 0
-        self.busy_ns: i64 = 0
+        self.credit = credit
         self._carry_ns: i64 = 0
         self._granted_us: i64 = -1
         # Whether the mailbox and the station's own work take turns; otherwise its own work comes first.
@@ -87,9 +91,12 @@ class Process(Timer):
             return True
         return self.machine.free_us > now_us + SLICE_US and self._granted_us != now_us
 
+    def is_out_of_credit(self) -> bool:
+        return self.mailbox.count >= self.credit
+
     def is_flooded(self) -> bool:
         """Whether a publisher that flow control has stopped must go on waiting."""
-        return self.slot >= 0 and self.mailbox.count >= (LOW_WATER // 10 if self._takes_turns else LOW_WATER)
+        return self.slot >= 0 and self.mailbox.count >= self.credit >> 1
 
     def next_turn_us(self) -> i64:
         return max(self.free_us, self.machine.free_us)
@@ -117,7 +124,6 @@ class Process(Timer):
         """Do some work, and give the time at which it ends."""
         machine = self.machine
         now_us = self.clock.now_us
-        self.busy_ns += cost_ns
         own_ns = self._carry_ns + cost_ns
         own_us = own_ns // 1000
         self._carry_ns = own_ns - own_us * 1000

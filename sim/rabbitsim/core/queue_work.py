@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from rabbitsim.core.costs import QueueCosts
 from rabbitsim.core.message import Message
-from rabbitsim.core.process import LOW_WATER, Process
+from rabbitsim.core.process import Process
 
 
 @final
@@ -34,7 +34,7 @@ class QueueWork:
         costs, size = self.costs, i64(message.size)
         cost_ns = self._persistent_ns if message.envelope.persistent else self._transient_ns
         cost_ns += costs.ns_per_kb * size >> 10
-        waiting = self.process.mailbox.count - 2 * LOW_WATER
+        waiting = self.process.mailbox.count - self.process.credit
         if waiting > 0:
             # Nothing holds back releases and dead letters, and a process slows as its mailbox grows.
             cost_ns += self._long_mailbox_ns * waiting // (waiting + self.machine.costs.long_mailbox)

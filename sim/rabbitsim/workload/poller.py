@@ -87,7 +87,5 @@ class Clerk(Publisher):
 
     def fire(self) -> None:
         delay_ms = self.delay_ms.at(self.sent)
-        self.poller.insert(
-            self.next_message(self.script.addresses[self.script.address.at(self.sent)]), delay_ms
-        )
+        self.poller.insert(self.next_message(self.script.address_of(self.sent)), delay_ms)
         self.schedule()
