@@ -178,13 +178,72 @@ def test_what_the_plugin_had_not_written():
     careless.basic_publish("later", "", b"written", delayed)
     broker.advance(2)
     careless.basic_publish("later", "", b"lost", delayed)
-    sure.basic_publish("later", "", b"at risk", delayed)
+    sure.basic_publish("later", "", b"confirmed, and lost", delayed)
     broker.crash()
     broker.start()
     broker.advance(60)
-    assert bodies(broker) == [b"written", b"at risk"]
-    evidence = [each.evidence for each in Result.from_broker(broker).findings if each.code == "lost-in-crash"]
-    assert len(evidence) == 2 and "A real node confirms before it writes" in evidence[1]
+    assert bodies(broker) == [b"written"]
+    (finding,) = [each for each in Result.from_broker(broker).findings if each.code == "lost-in-crash"]
+    assert finding.count == 2 and "confirms do not help" in finding.evidence
+
+
+def overdue_on_node_1(way, target_node, profile="ideal"):
+    """All nodes are down. Node 1 holds one message that is overdue, and one that is not."""
+    broker = Broker(nodes=3, profile=profile)
+    broker.channel(node=target_node).queue_declare("q", durable=True)
+    channel = broker.channel(node=1)
+    if way == "plugin":
+        channel.exchange_declare(
+            "later", "x-delayed-message", durable=True, arguments={"x-delayed-type": "fanout"}
+        )
+        channel.queue_bind("q", "later")
+    else:
+        onward = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+        safe = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+        kinds = {"classic": {}, "quorum": QUORUM, "at-least-once": QUORUM | safe}
+        channel.queue_declare("wait", durable=True, arguments=onward | kinds[way])
+    for body, ms in (b"overdue", 60_000), (b"not yet", 120_500):
+        if way == "plugin":
+            channel.basic_publish(
+                "later", "", body, BasicProperties(delivery_mode=2, headers={"x-delay": ms})
+            )
+        else:
+            channel.basic_publish("", "wait", body, BasicProperties(delivery_mode=2, expiration=str(ms)))
+    broker.advance(10)
+    broker.stop()
+    broker.advance(110)
+    return broker
+
+
+@pytest.mark.parametrize("profile", ["ideal", "reference"])
+@pytest.mark.parametrize(
+    ("way", "target_node", "lost"),
+    [
+        ("plugin", 2, True),
+        ("classic", 2, True),
+        ("quorum", 1, True),
+        ("plugin", 1, False),
+        ("classic", 1, False),
+        ("at-least-once", 2, False),
+    ],
+)
+def test_overdue_messages_when_nodes_start_together(way, target_node, lost, profile):
+    broker = overdue_on_node_1(way, target_node, profile)
+    broker.start()
+    broker.advance(600)
+    assert bodies(broker) == [b"overdue", b"not yet"][lost:]
+    told = [each.evidence for each in Result.from_broker(broker).findings if each.code == "queue-down"]
+    assert ["start together" in evidence for evidence in told] == [True] * lost
+
+
+@pytest.mark.parametrize("way", ["plugin", "classic"])
+@pytest.mark.parametrize(("order", "lost"), [([2, 1, 3], False), ([1, 2, 3], True)])
+def test_overdue_messages_when_nodes_start_in_turn(way, order, lost):
+    broker = overdue_on_node_1(way, 2)
+    for node in order:
+        broker.start(node=node)
+    broker.advance(600)
+    assert bodies(broker) == [b"overdue", b"not yet"][lost:]
 
 
 def test_a_node_that_is_lost_for_good():

@@ -294,8 +294,7 @@ def test_every_copy_is_accounted_for_under_random_faults(scenario):
     # Nothing goes without a finding, and only a crash of a node makes a second copy.
     crashes = [fault["crash_node"] for fault in scenario["faults"] if "crash_node" in fault]
     gone = sum(ended.get(outcome, 0) for outcome in ("lost", "unroutable", "deleted"))
-    losses = [each for each in result.findings if each.code in LOSSES and not each.details.get("kept")]
-    assert gone == sum(finding.count for finding in losses)
+    assert gone == sum(finding.count for finding in result.findings if finding.code in LOSSES)
     assert crashes or summary["copies"] == summary["published"]
     repeats = {Code.PROCESSED_TWICE, Code.REPEATED_AFTER_CRASH, Code.CONNECTION_LOST, Code.MISSED_HEARTBEATS}
     assert not summary["processed_twice"] or repeats & set(codes(result))
@@ -306,3 +305,24 @@ def test_every_copy_is_accounted_for_under_random_faults(scenario):
 
 
 LOSSES = {code for code in Code if code.topic.name == "LOST"}
+
+
+@pytest.mark.parametrize(("target_down_for", "outcome"), [("2min", "lost"), ("119s", "acked")])
+def test_outages_that_end_together_lose_overdue_dead_letters(target_down_for, outcome):
+    onward = {"x-message-ttl": 60_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "due"}
+    result = rabbitsim.run(
+        {
+            "broker": {"nodes": 3},
+            "queues": {
+                "wait": {"arguments": onward},
+                "due": {"node": 2},
+            },
+            "publishers": {"app": sends(count=1, routing_key="wait")},
+            "consumers": {"worker": {"queue": "due", "node": 3}},
+            "faults": [
+                {"at": "30s", "stop_node": {"node": 2, "for": target_down_for}},
+                {"at": "30s", "stop_node": {"node": 1, "for": "2min"}},
+            ],
+        }
+    )
+    assert list(result.messages["outcome"]) == [outcome]

@@ -201,7 +201,11 @@ class Cluster:
         self._outages.crash([each for each in self._chosen(node) if each.running], spared or [])
 
     def start(self, node: int | None = None) -> None:
-        self._outages.start([each for each in self._chosen(node) if not each.running and not each.gone])
+        self.start_together([each.number for each in self._chosen(node)])
+
+    def start_together(self, nodes: list[int]) -> None:
+        chosen = [self._nodes[node - 1] for node in nodes]
+        self._outages.start([each for each in chosen if not each.running and not each.gone])
 
     def abandon(self, node: int | None = None) -> None:
         """A node that is down will never return. What only it could bring back ends as lost."""

@@ -103,7 +103,12 @@ class Outages:
             for queue in list(namespace.queues.values()):
                 if queue.node in nodes and not queue.declared.durable:
                     namespace.lose_queue(queue)
-        for queue in [queue for queue in self.queues() if queue.regain_nodes()]:
+        returning = [queue for queue in self.queues() if queue.regain_nodes()]
+        started = [node for node in self._peers.running() if node.started_us == node.clock.now_us]
+        if len(started) > 1:
+            for queue in returning:
+                self._namespaces[queue.host.name].router.note_return(queue, started)
+        for queue in returning:
             queue.start()
         for queue in self.queues():
             queue.check_on_nodes()

@@ -82,7 +82,6 @@ _EVENTS = {
     node_faults.STUCK_DEAD_LETTER: "stayed in queue {place}, because the node of queue {detail} was down",
     node_faults.STRANDED: "stayed in queue {place} for a cancelled consumer whose node had crashed",
     node_faults.NOT_ON_DISK: "was not yet on disk for {place} when its node crashed ({bare})",
-    node_faults.AT_RISK: "was confirmed by exchange {place} just before a crash, in which a real node can lose it",
     node_faults.REPEATED: "came back in {place} after a crash, because its leaving was not yet on disk ({bare})",
     node_faults.UNSYNCED_MIRROR: "was not on the mirror that took over queue {place}",
     node_faults.NODE_GONE: "was in {place} when a node went down for ever ({bare})",

@@ -22,6 +22,7 @@ class FaultInjector:
         self._left_out = left_out
         self._nodes = list(range(1, scenario.broker.nodes + 1))
         self._outages: Counter[int] = Counter()  # by node; they may overlap
+        self._returns: dict[int, list[int]] = {}  # by time: nodes whose outages end together
         self._alarms = 0
         self._postponed: list[Fault] = []  # an operator's, until the broker can take them
 
@@ -122,7 +123,8 @@ class FaultInjector:
         if for_us is None:
             cluster.abandon(which)
         else:
-            call_after(cluster.clock, for_us, partial(self._bring_back, nodes))
+            self._returns.setdefault(cluster.clock.now_us + for_us, []).extend(nodes)
+            call_after(cluster.clock, for_us, self._bring_back)
 
     def _unacknowledged(self) -> dict[tuple[Connection, int], Message]:
         """By connection and row."""
@@ -132,13 +134,10 @@ class FaultInjector:
             for message in connection.unacked_messages()
         }
 
-    def _bring_back(self, nodes: list[int]) -> None:
-        self._outages.subtract(nodes)
-        if self._outages.total() == 0:
-            self.cluster.start()
-        for node in nodes:
-            if self._outages[node] == 0 and not self.cluster.is_running(node):
-                self.cluster.start(node)
+    def _bring_back(self) -> None:
+        if nodes := self._returns.pop(self.cluster.clock.now_us, None):
+            self._outages.subtract(nodes)
+            self.cluster.start_together([node for node in self._nodes if self._outages[node] == 0])
 
     def _roll(self, nodes: list[int], each_us: int) -> None:
         """The next node goes a moment after the last has come back, when its clients and queues have noticed."""

@@ -81,6 +81,16 @@ def a_publish_just_before_a_crash(repaired):
     return Result.from_broker(broker)
 
 
+@shows(Code.LOST_IN_CRASH, "Delay in quorum queues")
+def a_confirmed_delay_just_before_a_crash(repaired):
+    broker = delaying(repaired, queue_node=1, publisher_node=2)
+    broker.crash(node=2)
+    broker.start(node=2)
+    broker.advance(600)
+    assert broker.cluster.vhost().queues["due"].ready == repaired
+    return Result.from_broker(broker)
+
+
 @shows(Code.REPEATED_AFTER_CRASH, "A quorum queue writes at once")
 def an_ack_just_before_a_crash(repaired):
     broker = Broker()

@@ -35,7 +35,12 @@ class DeadLetters(Outbox):
             # On its way to a parking queue no delay is meant.
             if route.passed is not None and _is_retry(message, route):
                 self.router.note_undelayed(message, route.passed, incidents.DEAD_LETTER)
-            self.router.send(message, route, enqueuer)
+            if self.router.joint_start is None or enqueuer is not None:
+                self.router.send(message, route, enqueuer)
+            else:
+                source = self.router.queues.get(message.envelope.deaths[0].queue)
+                holders = [] if source is None else source.replicas()
+                self.router.send_after_start(message, route, holders, message.expires_us)
 
     def report(self, message: Message, route: Route) -> None:
         """Note why a dead letter did not get to where it was sent."""

@@ -22,7 +22,7 @@ from rabbitsim.core.time.clock import Timer
 class Onward:
     """The router of a virtual host, as the plugin sees it."""
 
-    def send_released(self, message: Message, exchange: Exchange) -> None:
+    def send_released(self, message: Message, exchange: Exchange, due_us: i64) -> None:
         raise NotImplementedError
 
 
@@ -84,7 +84,7 @@ class DelayPlugin(Recipient):
         self._log = PluginLog(self.clock)
 
     def _undo(self, log: PluginLog) -> None:
-        """A real node also loses messages that it has confirmed. They are kept here, and reported."""
+        """The plugin confirms before it writes, so a confirm saves no message."""
         log.catch_up()
         if not log.stored and not log.released:
             return
@@ -96,16 +96,13 @@ class DelayPlugin(Recipient):
         while old.count > 0:
             due_us = old.first_us
             message = old.take()
-            confirmed = log.stored.get(message)
-            if confirmed is False:
+            if message in log.stored:
                 self._note_left(message)
                 self.node.lose(
                     message, node_faults.NOT_ON_DISK, self.exchange_of(message).name, node_faults.IN_PLUGIN
                 )
-                continue
-            if confirmed:
-                self.node.journal.report(node_faults.AT_RISK, self.exchange_of(message).name, message)
-            self.wheel.add(message, now_us, max(due_us, now_us), self.clock.next_order())
+            else:
+                self.wheel.add(message, now_us, max(due_us, now_us), self.clock.next_order())
 
     def lose_for_good(self) -> None:
         while self.wheel.count > 0:
@@ -128,7 +125,7 @@ class DelayPlugin(Recipient):
             self._delayed.enrol(exchange, router)
         message.exchange = exchange.plugin_number
         if self._log is not None:
-            self._log.store(message, confirmed=enqueuer is not None and enqueuer.wants_confirms)
+            self._log.store(message)
         if self.work.admits(message, None if enqueuer is None else enqueuer.process):
             self.accept(message)
 
@@ -173,7 +170,7 @@ class DelayPlugin(Recipient):
             message.envelope.remember(cause, envelope)
         message.envelope = envelope
         message.delay_ms = -message.delay_ms
-        self._delayed.routers[i64(message.exchange)].send_released(message, exchange)
+        self._delayed.routers[i64(message.exchange)].send_released(message, exchange, due_us)
 
     def _note_stored(self, message: Message) -> None:
         delayed = self._delayed

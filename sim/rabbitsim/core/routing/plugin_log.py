@@ -21,20 +21,22 @@ RELEASE_BYTES: Final = 300
 @final
 class PluginLog:
     def __init__(self, clock: Clock) -> None:
-        self.stored: dict[Message, bool] = {}  # whether each was confirmed
+        self.stored: set[Message] = set()
         self.released: list[Message] = []  # as they still are on disk
         self._clock = clock
         self._size: i64 = 0
         self._since_us: i64 = 0
 
-    def store(self, message: Message, *, confirmed: bool) -> None:
+    def store(self, message: Message) -> None:
         self.catch_up()
-        self.stored[message] = confirmed
+        self.stored.add(message)
         self._grow(STORE_BYTES + i64(message.size))
 
     def release(self, message: Message) -> None:
         self.catch_up()
-        if self.stored.pop(message, None) is None:
+        if message in self.stored:
+            self.stored.remove(message)
+        else:
             self.released.append(message.snapshot())
         self._grow(RELEASE_BYTES)
 
@@ -50,4 +52,4 @@ class PluginLog:
             self.write()
 
     def write(self) -> None:
-        self.stored, self.released, self._size = {}, [], 0
+        self.stored, self.released, self._size = set(), [], 0

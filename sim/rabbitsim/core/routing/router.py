@@ -16,10 +16,11 @@ from rabbitsim.core.queues.dead_letters import Outbox
 from rabbitsim.core.queues.direct_reply_to import REPLY_ADDRESS
 from rabbitsim.core.queues.enqueuer import Enqueuer
 from rabbitsim.core.queues.queue import Queue
-from rabbitsim.core.recording import incidents
+from rabbitsim.core.recording import incidents, node_faults
 from rabbitsim.core.recording.ledger import UNROUTABLE
 from rabbitsim.core.routing.delay_plugin import DelayPlugin, Onward
 from rabbitsim.core.routing.exchange import Exchange
+from rabbitsim.core.routing.joint_start import JointStart
 from rabbitsim.core.routing.vocabulary import Vocabulary
 
 MOST_ROUTES: Final = 1_000_000
@@ -58,6 +59,7 @@ class Router(Onward):
         self.exchanges: dict[str, Exchange] = {}
         self.queues: dict[str, Queue] = {}
         self.reply_queues: dict[str, Queue] = {}  # by address
+        self.joint_start: JointStart | None = None
         self._rules = node.rules
         self._clock = node.clock
         self._ledger = node.ledger
@@ -234,11 +236,35 @@ class Router(Onward):
         """The plugin keeps a message on the node that routes it."""
         self._plugins[i64(message.node)].receive(message, exchange, self, enqueuer)
 
-    def send_released(self, message: Message, exchange: Exchange) -> None:
+    def send_released(self, message: Message, exchange: Exchange, due_us: i64) -> None:
         route = self.route(message, exchange)
         if route.leads_nowhere():
             self.drop_unroutable(message, exchange.name)
+        elif self.joint_start is None:
+            self.send(message, route, None)
         else:
+            self.send_after_start(message, route, [self.node_of(message)], due_us)
+
+    def note_return(self, queue: Queue, started: list[Node]) -> None:
+        """The queue is back, and several nodes have started in this instant."""
+        if self.joint_start is None or self.joint_start.at_us != self._clock.now_us:
+            self.joint_start = JointStart(self._clock.now_us)
+        self.joint_start.returned[queue] = started
+
+    def send_after_start(self, message: Message, route: Route, holders: list[Node], due_us: i64) -> None:
+        """As `send`, for a message that nobody sends again, and that was due on `holders` at that time."""
+        start = self.joint_start
+        if start is not None and start.is_over(self._clock.now_us):
+            start = self.joint_start = None
+        if start is not None and due_us < start.at_us:
+            missed = [queue for queue in route.queues if start.is_too_early(holders, queue)]
+            whole, route = route, route.to([queue for queue in route.queues if queue not in missed])
+            route.delays = whole.delays
+            for queue in missed:
+                copy = message if queue is missed[-1] and route.leads_nowhere() else self.copy(message)
+                queue.log.arrived(copy)
+                queue.lose_while_down(copy, None, node_faults.STARTING)
+        if not route.leads_nowhere():
             self.send(message, route, None)
 
     def drop_unroutable(self, message: Message, exchange: str) -> None:

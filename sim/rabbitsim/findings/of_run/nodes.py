@@ -12,6 +12,7 @@ _WHILE = {
     node_faults.NODE_DOWN: "while its node was down",
     node_faults.NO_MAJORITY: "while most of its members were down",
     node_faults.ELECTION: "while it was electing a leader",
+    node_faults.STARTING: "before it was back (of nodes that start together, any can be the first)",
 }
 _AT_LEAST_ONCE = (
     "quorum queues that dead-letter with `dead-letter-strategy: at-least-once` and `overflow: reject-publish`"
@@ -34,6 +35,16 @@ _MET: dict[str, tuple[Severity, str, str]] = {
         "warning",
         "Their publisher got no confirm for them.",
         "Publish again whatever is not confirmed. A quorum queue goes on while most of its members are up.",
+    ),
+}
+_UNWRITTEN = {
+    node_faults.IN_QUEUE: (
+        "Nobody had asked for a confirm.",
+        f"{_CONFIRMS} Dead letters and released messages have no confirms: send them to a quorum queue.",
+    ),
+    node_faults.IN_PLUGIN: (
+        "It confirms up to two seconds before it writes, so confirms do not help.",
+        f"Delay in {_AT_LEAST_ONCE}, and publish with confirms.",
     ),
 }
 
@@ -60,22 +71,11 @@ def down_queues(case: Case) -> Findings:
 
 def not_on_disk(case: Case) -> Findings:
     for detail, harm in _by_detail(case, node_faults.NOT_ON_DISK):
-        yield harm.finding(
-            Code.LOST_IN_CRASH,
-            "error",
-            f"{_place(harm, detail)} had not yet written {counted(harm.count)} to disk when its node crashed. "
-            "Nobody had asked for a confirm.",
-            f"{_CONFIRMS} Dead letters and released messages have no confirms: send them to a quorum queue.",
+        cause, remedy = _UNWRITTEN[detail]
+        evidence = (
+            f"{_place(harm, detail)} had not yet written {counted(harm.count)} to disk when its node crashed."
         )
-    for harm in case.harms(node_faults.AT_RISK):
-        yield harm.finding(
-            Code.LOST_IN_CRASH,
-            "error",
-            f"{_place(harm, node_faults.IN_PLUGIN)} had confirmed {counted(harm.count)} in the two seconds before "
-            "its node crashed. This run kept them. A real node confirms before it writes, and can lose them.",
-            f"Delay in {_AT_LEAST_ONCE}.",
-            kept=True,
-        )
+        yield harm.finding(Code.LOST_IN_CRASH, "error", f"{evidence} {cause}", remedy)
 
 
 def unsynced_mirrors(case: Case) -> Findings:

@@ -65,7 +65,8 @@ class Story:
         if self.lost_in_crash:
             return (
                 "A message survives a crash only if it is persistent, its queue is durable, and it was confirmed. "
-                "A dead letter needs quorum queues with at-least-once dead-lettering too."
+                "A dead letter needs quorum queues with at-least-once dead-lettering too. The delay plugin confirms "
+                "before it writes, so delay in such queues."
             )
         if step == "publish" and not self.confirms and kind != "kill" and not self.redeliveries:
             return (
