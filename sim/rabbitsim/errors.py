@@ -22,10 +22,14 @@ def shown(value: object) -> str:
 def suggestion(word: object, choices: Iterable[object]) -> str:
     """A sentence that gives the nearest spelling of `word` or, if none is near, the choices."""
     from difflib import get_close_matches
+    from unicodedata import normalize
 
     names = {str(choice).casefold(): str(choice) for choice in choices}
     if near := get_close_matches(str(word).casefold()[:255], names, n=1):
-        return f"Did you mean {shown(names[near[0]])}?"
+        name, accents = names[near[0]], ""
+        if name != str(word) and normalize("NFC", name) == normalize("NFC", str(word)):
+            accents = "The accents look the same, but are stored as other characters, so copy the name. "
+        return f"{accents}Did you mean {shown(name)}?"
     if not names:
         return "There are none."
     listed = list(names.values())

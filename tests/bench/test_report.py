@@ -99,7 +99,7 @@ def test_goals_leaves_out_what_no_goal_rests_on():
         (["--size=5"], "", "from 100 to"),
         (["--out=file/below"], "", "not a folder"),
         (["--compare=absent"], "", "cannot read it"),
-        (["--compare=file"], "{\n,", "line 2: not JSON"),
+        (["--compare=file"], "{\n,", "line 2: not valid JSON"),
         (["--compare=file"], '{"format": 1, "published": 3}', "no measurements"),
         (["--compare=file"], '{"format": 2, "measurements": []}', "reads format 1"),
         (["--compare=file"], '{"format": 1, "measurements": []}', "required"),

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 from rabbitsim import InputError
-from rabbitsim.files.text import read_text
-from rabbitsim.files.yaml import parse_yaml
+from rabbitsim.errors import suggestion
+from rabbitsim.files.text import read_json
+from rabbitsim.files.yaml import parse_yaml, read_yaml
 
 
 def test_words_that_only_look_like_other_types_stay_text():
@@ -40,13 +43,27 @@ def test_refused_yaml(text, message):
         parse_yaml(text, "f")
 
 
-def test_text_is_utf8_within_a_limit(tmp_path):
+def test_json_as_shells_save_it_within_a_limit(tmp_path):
     path = tmp_path / "f"
-    path.write_bytes("队列".encode("utf-8-sig"))
-    assert read_text(path, 1) == "队列"
-    path.write_bytes("a\né".encode("latin-1"))
-    with pytest.raises(InputError, match=r"line 2: .* not UTF-8"):
-        read_text(path, 1)
-    path.write_bytes(b" " * (2**20 + 1))
-    with pytest.raises(InputError, match="larger than 1 MB"):
-        read_text(path, 1)
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_bytes('"队列"'.encode(encoding))
+        assert read_json(path, 1, "") == "队列"
+    for data, message in [
+        ('"é"'.encode("latin-1"), "not valid JSON in UTF-8; write it again"),
+        (b"[\n1,,]", "line 2: not valid JSON"),
+        (b" " * (2**20 + 1), "larger than 1 MB"),
+    ]:
+        path.write_bytes(data)
+        with pytest.raises(InputError, match=message):
+            read_json(path, 1, "write it again")
+
+
+def test_a_scenario_in_json_may_have_any_character(tmp_path):
+    data = {"name": "🎨 é \\ud83c\\udfa8 \\🎨"}
+    (tmp_path / "s.json").write_text(json.dumps(data))
+    assert read_yaml(tmp_path / "s.json").data == data
+
+
+def test_a_name_that_only_looks_the_same_is_explained():
+    assert "accents look the same" in suggestion("fa\u0308llig", ["fällig"])
+    assert suggestion("Fällig", ["fällig"]) == "Did you mean 'fällig'?"

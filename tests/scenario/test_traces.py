@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rabbitsim import InputError
+from rabbitsim import InputError, run
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.batches import ALWAYS
 from rabbitsim.scenario.traffic import NEVER, sample
@@ -180,6 +180,22 @@ def test_a_mark_that_may_separate_thousands(replay):
 def test_a_wrong_row_is_named_and_never_dropped(replay, content, message):
     with pytest.raises(InputError, match=message):
         replay(content, **COLUMNS)
+
+
+def test_a_wrong_first_line_of_json_lines_is_named(tmp_path):
+    (trace := tmp_path / "orders.jsonl").write_text('// orders\n{"order_id": "a"}\n')
+    with pytest.raises(InputError, match="line 1: expected one whole JSON object"):
+        sample(Scenario(publishers={"p": {"trace": trace, **COLUMNS}}))
+
+
+def test_words_for_failure_may_have_spaces_in_a_frame():
+    def failures(*words):
+        publisher = {"trace": pd.DataFrame({"failed": words}), "arrivals": "burst", "routing_key": "q"}
+        consumer = {"queue": "q", "fail": {"column": "failed"}, "on_failure": "reject"}
+        scenario = Scenario(queues={"q": {}}, publishers={"p": publisher}, consumers={"c": consumer})
+        return list(run(scenario).messages["outcome"])
+
+    assert failures(" false", " Yes ") == ["acked", "rejected"]
 
 
 def test_units_are_never_guessed(replay):

@@ -53,6 +53,11 @@ def test_other_yaml_is_left_alone(pytester, run):
     assert run().ret == pytest.ExitCode.NO_TESTS_COLLECTED
 
 
+def test_the_extension_may_be_in_capitals(pytester, run):
+    pytester.makefile(".YAML", reminders=SCENARIO)
+    run().assert_outcomes(passed=1, failed=1)
+
+
 def test_a_setting_narrows_the_files(pytester, run):
     pytester.makefile(".yaml", test_one=SCENARIO, other=SCENARIO)
     pytester.makeini("[pytest]\nrabbitsim_scenarios = test_*.yaml")

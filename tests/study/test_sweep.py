@@ -131,6 +131,14 @@ def test_an_interrupted_sweep_goes_on(desk, tmp_path, cache, performed, kept):
     assert_frame_equal(resumed, sweep(desk, {COUNT: [1, 2, 3]}, replications=2, workers=1), check_exact=True)
 
 
+def test_a_stored_run_with_an_impossible_figure_is_made_again(desk, tmp_path, performed):
+    sweep(desk, workers=1, out=tmp_path / "out")
+    checkpoint = tmp_path / "out/runs.jsonl"
+    checkpoint.write_text(checkpoint.read_text().replace('"duration": ', '"duration": Infinity, "was": '))
+    sweep(desk, workers=1, out=tmp_path / "out")
+    assert len(performed) == 2
+
+
 def test_no_result_of_other_inputs_is_used_again(traced, tmp_path, performed):
     def new_runs(**overrides):
         performed.clear()

@@ -18,7 +18,7 @@ from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.authorship import PNG_MARK
 from rabbitsim.files.document import Document
 from rabbitsim.files.outputs import Writer, write_files
-from rabbitsim.files.text import read_text
+from rabbitsim.files.text import read_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,10 +126,7 @@ def load(source: str | os.PathLike[str]) -> Report:
     """An earlier run, from its JSON file or the folder that `--out` wrote."""
     path = Path(source, FILE) if Path(source).is_dir() else Path(source)
     remedy = "give the JSON that `rabbitsim bench` wrote"
-    try:
-        data = json.loads(read_text(path, LIMIT_MB))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}); {remedy}") from None
+    data = read_json(path, LIMIT_MB, remedy)
     if not isinstance(data, dict) or "measurements" not in data:
         raise InputError(f"{path}: it has no measurements; {remedy}")
     document = Document(data, str(path))

@@ -1,6 +1,8 @@
-"""Read a user's file within a size limit, as UTF-8."""
+"""Read a user's file within a size limit."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from rabbitsim.errors import InputError
 
@@ -22,11 +24,13 @@ def read_bytes(path: Path, limit_mb: int) -> bytes:
     return data
 
 
-def read_text(path: Path, limit_mb: int) -> str:
-    """The file as UTF-8 text, without any byte-order mark."""
+def read_json(path: Path, limit_mb: int, remedy: str) -> Any:
+    """A JSON file that rabbitsim wrote, perhaps through PowerShell, which saves UTF-16."""
     data = read_bytes(path, limit_mb)
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the file's encoding is not UTF-8; save it as UTF-8") from None
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        problem = f", line {error.lineno}: not valid JSON ({error.msg})"
+    except (ValueError, RecursionError):
+        problem = ": not valid JSON in UTF-8"
+    raise InputError(f"{path}{problem}; {remedy}")

@@ -3,6 +3,7 @@
 Keys are always text. `no`, `007`, `07:00` and dates are text too. Tags are refused, so a file can only hold data.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WHOLE = r"[-+]?(?:0|[1-9](?:_?[0-9]){0,40})"
 _INTEGER = re.compile(_WHOLE)
 _FLOAT = re.compile(rf"(?:{_WHOLE}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?")
+_JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -53,7 +55,15 @@ def scalar(text: str) -> Any:
 
 def read_yaml(path: Path) -> Document:
     """The one YAML document in the file."""
-    return parse_yaml(read_bytes(path, LIMIT_MB), str(path))
+    data = read_bytes(path, LIMIT_MB)
+    if path.suffix.lower() == ".json":
+        data = _JSON_ESCAPE.sub(_as_yaml_escape, data)
+    return parse_yaml(data, str(path))
+
+
+def _as_yaml_escape(found: re.Match[bytes]) -> bytes:
+    """JSON is YAML, except that it writes a character such as an emoji as two escapes."""
+    return b"\\U%08x" % ord(json.loads(b'"%b"' % found[1])) if found[1] else found[0]
 
 
 def parse_yaml(text: str | bytes, source: str) -> Document:

@@ -106,7 +106,7 @@ def _mark(summary: dict[str, Any]) -> str:
 
 def _require_same(mark: str, summary: dict[str, Any]) -> None:
     if mark != _mark(summary):
-        raise ValueError(f"it was not saved with this {SUMMARY}")
+        raise ValueError(f"{SUMMARY} was edited, or is from another run")
 
 
 def _write_messages(path: Path, saved: Saved) -> None:

@@ -40,9 +40,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> ScenarioFile | None:
-    if file_path.suffix not in (".yaml", ".yml"):
+    if (suffix := file_path.suffix.lower()) not in (".yaml", ".yml"):
         return None
-    wanted = parent.session.isinitpath(file_path) or any(map(file_path.match, parent.config.getini(_SETTING)))
+    listed = any(map(file_path.with_suffix(suffix).match, parent.config.getini(_SETTING)))
+    wanted = listed or parent.session.isinitpath(file_path)
     return ScenarioFile.from_parent(parent, path=file_path) if wanted and _is_scenario(file_path) else None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rabbitsim.errors import InputError, shown
-from rabbitsim.files.text import read_bytes
+from rabbitsim.files.text import read_json
 from rabbitsim.findings import Code, Finding
 from rabbitsim.wording import listed
 
@@ -44,15 +44,15 @@ def baseline_text(entries: Iterable[Entry]) -> str:
 
 
 def read_baseline(path: Path) -> Counter[Entry]:
-    data = read_bytes(path, LARGEST_MB)
+    remedy = "`check --write-baseline FILE` writes a baseline"
+    document = read_json(path, LARGEST_MB, remedy)
     try:
-        document = json.loads(data)
         version, entries = document["format"], document["known_findings"]
         known = Counter(Entry(**entry) for entry in entries) if version == FORMAT else None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        place = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+    except (KeyError, TypeError):
         raise InputError(
-            f"{path}{place}: this is not a baseline; `check --write-baseline FILE` writes one"
+            f"{path}: this is not a baseline, which has `format` and `known_findings`, and in each finding only "
+            f"the keys {', '.join(Entry._fields)}; {remedy}"
         ) from None
     if known is None:
         raise InputError(f"{path}: format {shown(version)}: this rabbitsim reads format {FORMAT}")

@@ -16,7 +16,9 @@ _LINES_AT_ONCE = 500
 
 
 def is_json_lines(file: TextFile) -> bool:
-    return re.match(rb'\s*(\[\s*)?\{\s*"', file.data) is not None
+    """By its start or, so that a wrong first line is named, by its name."""
+    named = {".jsonl", ".ndjson"} & set(map(str.lower, file.path.suffixes))
+    return bool(named or re.match(rb'\s*(\[\s*)?\{\s*"', file.data))
 
 
 def read_json_lines(file: TextFile, wanted: Collection[ColumnName]) -> TraceTable:

@@ -110,7 +110,7 @@ class Trace:
     def failures(self, column: ColumnName, always: int) -> Column:
         cells = self._cells(column)
         if cells.is_text or pa.types.is_boolean(cells.values.type):
-            words = pc.ascii_lower(cells.values.cast(pa.string()))
+            words = pc.ascii_lower(pc.utf8_trim_whitespace(cells.values.cast(pa.string())))
             words = pc.if_else(pc.is_in(words, pa.array(_FALSE)), "0", words)
             cells = cells.holding(pc.if_else(pc.is_in(words, pa.array(_TRUE)), str(always), words))
         return self._counts(cells.with_nulls(), always)

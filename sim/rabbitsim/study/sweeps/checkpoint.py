@@ -31,8 +31,8 @@ class Checkpoint:
                 self._cut_short = not line.endswith(b"\n")
 
     def _recall(self, line: bytes) -> None:
-        with suppress(ValueError, KeyError, TypeError):  # a line that was cut short costs only its run
-            entry = json.loads(line)
+        with suppress(ValueError, KeyError, TypeError):  # a damaged line costs only its run
+            entry = json.loads(line, parse_constant=int)  # which refuses NaN and Infinity
             if entry["format"] == FORMAT:
                 self.summaries[entry["key"]] = entry["summary"]
 
