@@ -62,6 +62,22 @@ def test_end_to_end_can_be_expected_without_a_chain():
     assert result.passed
 
 
+def test_end_to_end_leaves_out_chains_that_began_during_the_warm_up():
+    scenario = {
+        "broker": {"profile": "ideal"},
+        "warmup": "10s",
+        "queues": {"first": {}, "second": {}},
+        "publishers": {"app": {"routing_key": "first", "count": 2, "arrivals": {"every": "30s"}}},
+        "consumers": {
+            "one": {"queue": "first", "start": "20s", "publish": [{"routing_key": "second"}]},
+            "two": {"queue": "second", "service": "1s"},
+        },
+    }
+    result = rabbitsim.run(scenario)
+    assert result.messages["end_to_end"].max() == 21
+    assert result.summary["queues"]["second"]["end_to_end"]["max"] == 1
+
+
 def test_three_queues_in_a_row_agree_with_jackson():
     """Each is M/M/1 with the arrival rate of the first, so a message spends the sum of 1 / (mu - lambda)."""
 

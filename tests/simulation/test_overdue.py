@@ -25,6 +25,10 @@ STUCK = {
         ("wait.queue.max <= 1s", 3589.9),
         ("queues.notify.end_to_end.max < 1s", 3590),
         ("priorities.0.lateness.max < 1s", 3589.9),
+        ("queues.refund.lateness.max >= queues.notify.lateness.max", 3589.9),
+        ("outcomes.lost == late", 10),
+        ("publishers.app.published > late", None),
+        ("lateness.max >= lateness.p99", None),
         ("lateness.p50 < 1s", None),
         ("lateness.max < 1h", None),
         ("queues.refund.lateness.max < 1s", None),
@@ -73,6 +77,66 @@ def test_a_copy_that_is_held_up_in_a_wait_queue_counts(dead_letters, passes):
         "expect": ["queues.refund.lateness.max < 1s"],
     }
     assert rabbitsim.run(STUCK | changes).passed == passes
+
+
+TO_FAN = {"x-dead-letter-exchange": "fan"}
+HELD_UP = {
+    "a wait queue": {
+        "queues": {"wait": {"arguments": {"x-message-ttl": 7_200_000, **TO_FAN}}},
+        "publishers": {"held": {"routing_key": "wait"}},
+    },
+    "two wait queues": {
+        "queues": {
+            "first": {
+                "arguments": {
+                    "x-message-ttl": 7_200_000,
+                    "x-dead-letter-exchange": "",
+                    "x-dead-letter-routing-key": "wait",
+                }
+            },
+            "wait": {"arguments": {"x-message-ttl": 1000, **TO_FAN}},
+        },
+        "publishers": {"held": {"routing_key": "first"}},
+    },
+    "the plugin of a stopped node": {
+        "exchanges": {"later": {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}}},
+        "bindings": [{"exchange": "later", "queue": "a"}, {"exchange": "later", "queue": "b"}],
+        "publishers": {"held": {"exchange": "later", "delay": "1min"}},
+        "faults": [{"at": "10s", "restart": "2h"}],
+    },
+    "a poller": {
+        "publishers": {
+            "held": {"exchange": "fan", "delay": "1min", "delay_with": {"poller": {"every": "2h"}}}
+        }
+    },
+    "a blocked publisher": {
+        "publishers": {"held": {"exchange": "fan", "start": "1min"}},
+        "faults": [{"at": "10s", "restart": "2h"}],
+    },
+}
+
+
+@pytest.mark.parametrize("place", HELD_UP)
+def test_a_copy_on_its_way_counts_for_the_queues_that_it_is_bound_for(place):
+    more = HELD_UP[place]
+    result = rabbitsim.run(
+        {
+            "broker": {"profile": "ideal"},
+            "exchanges": {"fan": {"type": "fanout"}, **more.get("exchanges", {})},
+            "queues": {"a": {}, "b": {}, "other": {}, **more.get("queues", {})},
+            "bindings": [*({"exchange": "fan", "queue": name} for name in "ab"), *more.get("bindings", [])],
+            "publishers": {
+                "app": {"exchange": "fan"},
+                "side": {"routing_key": "other"},
+                **more["publishers"],
+            },
+            "consumers": {name: {"queue": name} for name in ("a", "b", "other")},
+            "faults": more.get("faults", []),
+            "until": "1h",
+            "expect": [f"queues.{name}.late == 0" for name in ("a", "b", "other")],
+        }
+    )
+    assert [each.get("with_overdue") for each in result.summary["expectations"]] == [1, 1, None]
 
 
 def test_size_does_not_take_a_value_that_leaves_copies_overdue():

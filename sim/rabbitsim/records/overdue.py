@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from rabbitsim.records.destinations import Home, destinations
 from rabbitsim.records.record import Record
-from rabbitsim.records.rows import Array, Rows
+from rabbitsim.records.rows import Array, Integers, Rows
 from rabbitsim.scenario import Scenario
+from rabbitsim.simulation import Run
 
 
 def on_their_way(rows: Rows, record: Record, scenario: Scenario) -> Array:
@@ -12,6 +14,14 @@ def on_their_way(rows: Rows, record: Record, scenario: Scenario) -> Array:
     passes_on = np.append(record.timeline.highest("delayed") > 0, True)  # the last stands for no queue
     mask: Array = rows.ended("pending") & (passes_on | _consumed(record, scenario))[rows["queue"]]
     return mask
+
+
+def bound_for(rows: Rows, record: Record, run: Run) -> dict[Home, Integers]:
+    """For each consumed queue, the positions of the overdue rows that have yet to reach it."""
+    if not rows.ended("pending").any():
+        return {}
+    arrived = _consumed(record, run.scenario)[rows["queue"]]
+    return destinations(run, rows, _overdue(rows, record, run.scenario) & ~arrived)
 
 
 def with_overdue(rows: Rows, record: Record, scenario: Scenario) -> Rows | None:
@@ -22,7 +32,7 @@ def with_overdue(rows: Rows, record: Record, scenario: Scenario) -> Rows | None:
     end_s, consumed = record.timeline.end_us / 1e6, _consumed(record, scenario)
     if not (rows.ended("pending").any() and consumed.any()):
         return None
-    overdue = on_their_way(rows, record, scenario) & (rows["due"] < end_s) & (rows["published"] <= end_s)
+    overdue = _overdue(rows, record, scenario)
     if not overdue.any():
         return None
     arrays = dict(rows.columns.arrays)
@@ -35,11 +45,23 @@ def with_overdue(rows: Rows, record: Record, scenario: Scenario) -> Rows | None:
     fill("started", arrived & ~np.isnan(rows["delivered"]), end_s)
     fill("lateness", overdue, np.round(end_s - rows["due"], 6))
     if "end_to_end" in arrays:
-        first = rows["message"].searchsorted(arrays.get("first_ancestor", rows["message"]))
-        fill("end_to_end", overdue, np.round(end_s - rows["published"][first], 6))
-    if consumed.sum() == 1:  # then it is known where the others are going
-        arrays["queue"] = np.where(overdue, consumed.argmax(), rows["queue"])
+        fill("end_to_end", overdue, np.round(end_s - rows.chain_began(), 6))
+    if record.bound_for:  # such a row moves to its queue, and is one row for each if there are several
+        moved = np.concatenate(list(record.bound_for.values()))
+        stays = np.setdiff1d(np.arange(len(rows)), moved)
+        numbers = {home: number for number, home in enumerate(record.timeline.homes)}
+        queues = [np.full(len(each), numbers[home]) for home, each in record.bound_for.items()]
+        taken = np.concatenate([stays, moved])
+        order = np.argsort(taken, kind="stable")
+        arrays = {name: column[taken[order]] for name, column in arrays.items()}
+        arrays["queue"] = np.concatenate([rows["queue"][stays], *queues])[order]
     return Rows(rows.columns._replace(arrays=arrays))
+
+
+def _overdue(rows: Rows, record: Record, scenario: Scenario) -> Array:
+    end_s = record.timeline.end_us / 1e6
+    mask: Array = on_their_way(rows, record, scenario) & (rows["due"] < end_s) & (rows["published"] <= end_s)
+    return mask
 
 
 def _consumed(record: Record, scenario: Scenario) -> Array:

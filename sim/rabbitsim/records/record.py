@@ -20,6 +20,7 @@ from rabbitsim.core import (
 from rabbitsim.findings import Finding
 from rabbitsim.profiles import Profile
 from rabbitsim.records.naming import Naming
+from rabbitsim.records.rows import Integers
 from rabbitsim.records.timeline import Timeline
 from rabbitsim.scenario.traffic import Traffic
 from rabbitsim.simulation.workforce import Workforce
@@ -134,6 +135,8 @@ class Record:
     """By scripted consumer."""
     cut_short: str | None = None
     """The code of the finding that says why the run was stopped."""
+    bound_for: Mapping[tuple[str, str], Integers] = field(default_factory=dict)
+    """Where the overdue rows are going, if an `expect:` line limits time."""
 
     @property
     def queues(self) -> list[QueueFacts]:

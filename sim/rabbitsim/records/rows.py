@@ -49,6 +49,14 @@ class Rows:
         mask: Array = self["outcome"] == outcome_code(outcome)
         return mask
 
+    def chain_began(self) -> Array:
+        """When the first ancestor of each was published."""
+        every = self.columns.arrays
+        if "first_ancestor" not in every:
+            return self["published"]
+        began: Array = every["published"][every["message"].searchsorted(self["first_ancestor"])]
+        return began
+
     def where(self, mask: Array) -> "Rows":
         return self if mask.all() else self._take(np.flatnonzero(mask))
 

@@ -74,14 +74,16 @@ def cut_short_text(summary: Summary) -> str:
 
 
 def verdict_text(verdict: Summary) -> str:
-    def spelled(figure: float) -> str:
-        return f"{figure:,{'' if isinstance(figure, int) else '.6g'}}{' s' * is_time(verdict['path'])}"
+    def spelled(figure: float, path: str) -> str:
+        return f"{figure:,{'' if isinstance(figure, int) else '.6g'}}{' s' * is_time(path)}"
 
     if "with_overdue" in verdict:
-        return f"{verdict['expect']} (it is at least {spelled(verdict['with_overdue'])} {WITH_OVERDUE})"
+        path = verdict["overdue_path"]
+        least = spelled(verdict["with_overdue"], path)
+        return f"{verdict['expect']} ({'it' if path == verdict['path'] else path} is at least {least} {WITH_OVERDUE})"
     if verdict["figure"] is None:
         return f"{verdict['expect']} (no figure)"
-    return f"{verdict['expect']} (it is {spelled(verdict['figure'])})"
+    return f"{verdict['expect']} (it is {spelled(verdict['figure'], verdict['path'])})"
 
 
 def busiest(groups: Mapping[str, Summary], count: str, most: int) -> dict[str, Summary]:

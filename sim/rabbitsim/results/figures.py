@@ -11,7 +11,7 @@ PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 
 def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
-    """Outcomes are of all rows. The timings leave out what was published during the warm-up."""
+    """Outcomes are of all rows. The timings leave out what began during the warm-up."""
     outcome = rows["outcome"]
     timed = rows.where(rows["published"] >= warmup_s) if warmup_s else rows
     lateness = np.sort(timed["lateness"])
@@ -24,7 +24,7 @@ def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
         "early": early,
         "late": started - punctual,
         "lateness": {"min": float(lateness[0]) if started else None, **_spread(lateness[early:started])},
-        **({"end_to_end": _end_to_end(timed)} if "end_to_end" in rows.columns.arrays else {}),
+        **({"end_to_end": _end_to_end(timed, warmup_s)} if "end_to_end" in rows.columns.arrays else {}),
         "wait": {
             "queue": _mean_and_max(delivered - timed["enqueued"]),
             "buffer": _mean_and_max(timed["started"] - delivered),
@@ -32,8 +32,8 @@ def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
     }
 
 
-def _end_to_end(rows: Rows) -> dict[str, float | None]:
-    ordered = np.sort(rows["end_to_end"])
+def _end_to_end(rows: Rows, warmup_s: float) -> dict[str, float | None]:
+    ordered = np.sort(rows["end_to_end"][rows.chain_began() >= warmup_s] if warmup_s else rows["end_to_end"])
     ordered = ordered[: np.searchsorted(ordered, np.inf)]
     return {"min": float(ordered[0]) if len(ordered) else None, **_spread(ordered)}
 

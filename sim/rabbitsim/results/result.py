@@ -14,6 +14,7 @@ from rabbitsim.findings import Finding
 from rabbitsim.findings.of_run import check_run
 from rabbitsim.findings.of_topology import idle_settings
 from rabbitsim.profiles import load_profile
+from rabbitsim.records.overdue import bound_for
 from rabbitsim.records.reading import read_rows
 from rabbitsim.records.record import Hop, Record, take_record
 from rabbitsim.records.rows import Rows
@@ -109,6 +110,7 @@ class Result:
             still_blocked=run.still_blocked,
             processed_twice=run.totals.processed_twice,
             publishes_waited=run.totals.publishes_waited,
+            bound_for=bound_for(rows, record, run) if expect.limits_time(run.scenario) else {},
         )
         result._wiring = Wiring.of_run(run)
         # A line that names no figure is bad input now, and no rows are needed to tell.

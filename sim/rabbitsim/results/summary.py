@@ -17,7 +17,7 @@ from rabbitsim.records.timeline import Timeline
 from rabbitsim.results.figures import figures
 from rabbitsim.results.range_notes import out_of_range, remarks
 from rabbitsim.scenario import Scenario
-from rabbitsim.scenario.expect import check_expectations, parse_expectation
+from rabbitsim.scenario.expect import check_expectations, limits_time, parse_expectation
 from rabbitsim.scenario.paths import split_path
 from rabbitsim.wording import counted
 
@@ -31,8 +31,7 @@ def summarise(
     summary = _unjudged(rows, record, scenario, findings)
     if scenario is None:
         return summary | {"expectations": []}
-    limits_time = any(parse_expectation(line).limits_time for line in scenario.expect)
-    completed = with_overdue(rows, record, scenario) if limits_time else None
+    completed = with_overdue(rows, record, scenario) if limits_time(scenario) else None
     at_least = None if completed is None else _unjudged(completed, record, scenario, findings)
     if at_least and (waiting := at_least["late"] - summary["late"]):
         summary["notes"].append(

@@ -42,11 +42,14 @@ class Expectation:
     is_duration: bool = False
 
     @property
-    def limits_time(self) -> bool:
-        """Whether it is an upper bound on how late messages are, or how long they take."""
-        return self.comparison in ("<", "<=", "==") and bool(
-            _TIMING.fullmatch(".".join(split_path(self.path)))
-        )
+    def limited_times(self) -> list[tuple[str, float | str]]:
+        """Each figure of how late messages are, or how long they take, that it keeps down, with its limit."""
+        sides: list[tuple[float | str, float | str]] = []
+        if self.comparison in ("<", "<=", "=="):
+            sides.append((self.path, self.bound))
+        if self.comparison in (">", ">=", "=="):
+            sides.append((self.bound, self.path))
+        return [(low, high) for low, high in sides if isinstance(low, str) and _is_timing(low)]
 
     def check_paths(self) -> None:
         """Refuse what the summary of no run can answer. The names of queues and findings must wait for the run."""
@@ -72,11 +75,28 @@ class Expectation:
             "bound": bound,
             "passed": bool(passed) and not summary.get("cut_short"),
         }
-        if at_least is not None and bound is not None and self.limits_time and (passed or figure is None):
-            least = figure_at(at_least, self.path)
-            if least is not None and (least >= bound if self.comparison == "<" else least > bound):
-                verdict |= {"passed": False, "with_overdue": least}
+        if at_least is None or not (passed or figure is None or bound is None):
+            return verdict
+        for path, side in self.limited_times:
+            least = figure_at(at_least, path)
+            limit = (
+                figure_at(at_least if _is_timing(side) else summary, side) if isinstance(side, str) else side
+            )
+            if (
+                least is not None
+                and limit is not None
+                and (least > limit if "=" in self.comparison else least >= limit)
+            ):
+                return verdict | {"passed": False, "with_overdue": least, "overdue_path": path}
         return verdict
+
+
+def _is_timing(path: str) -> bool:
+    return bool(_TIMING.fullmatch(".".join(split_path(path))))
+
+
+def limits_time(scenario: "Scenario") -> bool:
+    return any(parse_expectation(line).limited_times for line in scenario.expect)
 
 
 def parse_expectation(line: str) -> Expectation:

@@ -131,15 +131,16 @@ def _explanation(verdict: Mapping[str, Any], findings: list[dict[str, Any]]) -> 
             else f"{value:.9g}"
         )
 
-    steps = re.findall(r"[\w-]+", verdict["path"])
+    path = verdict.get("overdue_path", verdict["path"])
+    steps = re.findall(r"[\w-]+", path)
     codes = next((_CAUSES[step].split() for step in reversed(steps) if step in _CAUSES), steps)
     related = [finding for finding in findings if finding["code"] in codes] or findings
     figure = spelled(verdict["figure"])
     if "with_overdue" in verdict:
         figure = f"at least {spelled(verdict['with_overdue'])} {WITH_OVERDUE}"
     lines = [
-        f"{verdict['expect']} is not met: {verdict['path']} is {figure}, "
-        f"and the bound is {spelled(verdict['bound'])}"
+        f"{verdict['expect']} is not met: {path} is {figure}, "
+        f"and the bound is {spelled(verdict['bound' if path == verdict['path'] else 'figure'])}"
     ]
     for finding in related[:5]:
         lines += ["", f"{finding['code']}: {finding['evidence']}", f"Remedy: {finding['remedy']}"]
