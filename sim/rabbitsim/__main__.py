@@ -2,7 +2,7 @@
 
 import sys
 
-from rabbitsim.cli.main import main
+from rabbitsim.cli.main import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(command())

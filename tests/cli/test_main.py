@@ -48,6 +48,16 @@ def test_a_terminal_that_cannot_show_a_name():
     assert (done.returncode, done.stdout[:12]) == (0, "\\u8ba2\\u5355")
 
 
+def test_a_brief_command_still_runs_the_exit_handlers_of_what_it_imports():
+    code = (
+        "import atexit, sys, rabbitsim.cli.list, rabbitsim.cli.main;"
+        "rabbitsim.cli.list.execute = lambda _: atexit.register(print, 'tidied', end='') and 1;"
+        "sys.exit(rabbitsim.cli.main.command())"
+    )
+    done = command("-c", code, "list", env=os.environ | {"PYTHONUNBUFFERED": ""})
+    assert (done.returncode, done.stdout) == (1, "tidied")
+
+
 def test_ctrl_c(capsys, monkeypatch):
     def interrupt(args):
         raise KeyboardInterrupt

@@ -79,4 +79,4 @@ def test_a_summary_is_printed_without_the_heavy_libraries():
         [sys.executable, "-c", code, "run", "head-of-line"], capture_output=True, text=True, check=True
     )
     assert "head-of-line" in done.stdout
-    assert not {"pandas", "pyarrow", "matplotlib", "scipy", "pika"} & set(done.stderr.split())
+    assert not {"pandas", "pyarrow", "matplotlib", "scipy", "pika", "numpy.ma"} & set(done.stderr.split())

@@ -66,6 +66,12 @@ def test_the_summary_agrees_with_the_frame(result):
     assert (summary["peak_queues"], summary["peak_delayed"], summary["duration"]) == (3, 400, 18)
 
 
+def test_the_summary_does_not_depend_on_how_many_rows_it_takes_at_a_time(monkeypatch):
+    whole = mixed().summary
+    monkeypatch.setattr("rabbitsim.records.rows.BLOCK_ROWS", 7)
+    assert mixed().summary == whole
+
+
 def test_unused_queues_and_priorities_are_listed(result):
     for figures in (result.summary["queues"]["idle"], result.summary["priorities"]["7"]):
         assert (figures["copies"], figures["lateness"]["p99"]) == (0, None)

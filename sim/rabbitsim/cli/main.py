@@ -37,11 +37,29 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 
+def command() -> int:
+    """`main` in a process of its own, which need not start or end as a library must."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads can double NumPy's import
+    os.environ.setdefault(
+        "PYDANTIC_DISABLE_PLUGINS", "1"
+    )  # the search for them reads every installed package
+    if not set(sys.argv[1:2]) <= set(BRIEF):
+        return main()
+    gc.disable()
+    status: int | None = None
+
+    @atexit.register  # before the libraries register theirs, so it is the last to run
+    def end_without_freeing_objects() -> None:
+        if status is not None:
+            _drop_unwritable_output()
+            os._exit(status)
+
+    status = main()
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
-    if argv is None and set(sys.argv[1:2]) <= set(BRIEF):
-        gc.disable()
-        atexit.register(gc.freeze)  # Python would look once more
     sys.stdout = sys.stdout or io.StringIO()  # it is None if the shell closed it
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show is no reason to lose the result.

@@ -10,6 +10,7 @@ from rabbitsim.core import OUTCOMES
 
 Array = npt.NDArray[Any]
 Integers = npt.NDArray[np.int64]
+BLOCK_ROWS = 1 << 15
 
 
 def outcome_code(outcome: str) -> int:
@@ -41,6 +42,21 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self["outcome"])
+
+    def blocks(self, *columns: str) -> Iterator[list[Array]]:
+        """These columns, a few rows at a time: to get fresh memory for whole ones takes longer than to add them up."""
+        index, count = self._index, len(self)
+        for start in range(0, count, BLOCK_ROWS):
+            block = slice(start, min(start + BLOCK_ROWS, count))
+            chosen = block if isinstance(index, slice) else index[block]
+            yield [self.columns.arrays[column][chosen] for column in columns]
+
+    def sorted(self, column: str) -> Array:
+        values = self.columns.arrays[column][self._index]
+        if isinstance(self._index, slice):
+            return np.sort(values)
+        values.sort()  # it is a copy already
+        return values
 
     def name(self, column: str, code: int) -> str:
         return self.columns.names[column][code]

@@ -14,9 +14,8 @@ def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
     """Outcomes are of all rows. The timings leave out what began during the warm-up."""
     outcome = rows["outcome"]
     timed = rows.where(rows["published"] >= warmup_s) if warmup_s else rows
-    lateness = np.sort(timed["lateness"])
+    lateness = timed.sorted("lateness")
     early, punctual, started = np.searchsorted(lateness, [0, 1e-7, np.inf]).tolist()
-    delivered = timed["delivered"]
     return {
         "copies": len(rows),
         "outcomes": {name: int(np.count_nonzero(outcome == code)) for code, name in enumerate(OUTCOMES[1:])},
@@ -26,8 +25,8 @@ def figures(rows: Rows, warmup_s: float) -> dict[str, Any]:
         "lateness": {"min": float(lateness[0]) if started else None, **_spread(lateness[early:started])},
         **({"end_to_end": _end_to_end(timed, warmup_s)} if "end_to_end" in rows.columns.arrays else {}),
         "wait": {
-            "queue": _mean_and_max(delivered - timed["enqueued"]),
-            "buffer": _mean_and_max(timed["started"] - delivered),
+            "queue": _wait(timed, "enqueued", "delivered"),
+            "buffer": _wait(timed, "delivered", "started"),
         },
     }
 
@@ -55,13 +54,17 @@ def _quantile(ordered: Array, share: float) -> float:
     return _seconds(below + (above - below) * (place % 1))
 
 
-def _mean_and_max(waits: Array) -> dict[str, float | None]:
-    if np.isnan(waits.sum()):
-        waits = waits[~np.isnan(waits)]
-    if len(waits) == 0:
+def _wait(rows: Rows, since: str, until: str) -> dict[str, float | None]:
+    count, total, longest = 0, 0.0, -np.inf
+    for began, ended in rows.blocks(since, until):
+        waits = ended - began
+        if np.isnan(waits.sum()):
+            waits = waits[~np.isnan(waits)]
+        count, total, longest = count + len(waits), total + waits.sum(), waits.max(initial=longest)
+    if count == 0:
         return {"mean": None, "max": None}
     # These are differences of floats, so their digits below the microsecond are noise.
-    return {"mean": _seconds(waits.mean()), "max": round(float(waits.max()), 6)}
+    return {"mean": _seconds(total / count), "max": round(float(longest), 6)}
 
 
 def _seconds(value: Any) -> float:

@@ -173,7 +173,8 @@ class Case:
 
     @cached_property
     def _waits(self) -> Array:
-        waits: Array = self.waited_until(self.rows, "started") - ready_at(self.rows)
+        ready = ready_at(self.rows)
+        waits: Array = np.subtract(self.waited_until(self.rows, "started"), ready, out=ready)
         return waits
 
     @cached_property
