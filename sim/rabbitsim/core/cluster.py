@@ -69,8 +69,8 @@ class Cluster:
     """Without `costs` it takes no time. Nodes count from 1."""
 
     def __init__(self, rules: Rules, costs: Costs | None = None, *, nodes: int = 1) -> None:
-        self.rules = rules
-        self.costs = costs
+        self.rules: Final = rules
+        self.costs: Final = costs
         self.clock = Clock()
         self._begin(nodes)
 

@@ -42,10 +42,10 @@ class AmqpError(Exception):
 
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(code, reason)
-        self.code = code
-        self.reason = reason
-        self.text = f"{NAMES[code]} - {reason}"
-        self.closes_connection = code >= FRAME_ERROR or code == CONNECTION_FORCED
+        self.code: Final = code
+        self.reason: Final = reason
+        self.text: Final = f"{NAMES[code]} - {reason}"
+        self.closes_connection: Final = code >= FRAME_ERROR or code == CONNECTION_FORCED
 
     def __str__(self) -> str:
         return f"{self.code} {self.text}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -25,10 +25,10 @@ class Peers(Timer):
 
     def __init__(self, clock: Clock) -> None:
         super().__init__()
-        self.nodes: list[Node] = []
-        self.listeners: dict[object, Callable[[], object]] = {}
+        self.nodes: Final[list[Node]] = []
+        self.listeners: Final[dict[object, Callable[[], object]]] = {}
         self.may_crash = False  # only then is track kept of what is not yet on disk
-        self._clock = clock
+        self._clock: Final = clock
 
     def running(self) -> list[Node]:
         return [node for node in self.nodes if node.running]
@@ -47,23 +47,23 @@ class Peers(Timer):
 class Node:
     def __init__(self, peers: Peers, rules: Rules, recorder: Recorder, machine: Machine) -> None:
         number = len(peers.nodes) + 1
-        self.peers = peers
-        self.number = number  # from 1
-        self.name = f"rabbit@node{number}"
-        self.rules = rules
-        self.machine = machine
-        self.clock = recorder.clock
-        self.recorder = recorder
-        self.ledger = recorder.ledger
-        self.journal = recorder.journal
-        self.history = recorder.history
+        self.peers: Final = peers
+        self.number: Final = number  # from 1
+        self.name: Final = f"rabbit@node{number}"
+        self.rules: Final = rules
+        self.machine: Final = machine
+        self.clock: Final = recorder.clock
+        self.recorder: Final = recorder
+        self.ledger: Final = recorder.ledger
+        self.journal: Final = recorder.journal
+        self.history: Final = recorder.history
         self.running = True
         self.crashed = False  # it is down, and did not shut down cleanly
         self.gone = False  # it is down for good
         self.started_us: i64 = 0
         self.leaders: i64 = 0  # how many queues live or are led here
         self.members: i64 = 0  # how many quorum queues have a member here
-        self.idle_work = QueueWork(Process(machine), FREE.classic)  # all queues share it under `ideal`
+        self.idle_work: Final = QueueWork(Process(machine), FREE.classic)  # all queues share it under `ideal`
         recorder.history.nodes.append(machine)
         peers.nodes.append(self)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from rabbitsim.core.channels.connection import Connection
 from rabbitsim.core.errors import CONNECTION_FORCED, AmqpError
 from rabbitsim.core.node import Node
@@ -17,10 +19,10 @@ class Outages:
         namespaces: dict[str, Namespace],
         connections: dict[Connection, None],
     ) -> None:
-        self._plugins = plugins
-        self._namespaces = namespaces
-        self._connections = connections
-        self._peers = plugins[0].node.peers
+        self._plugins: Final = plugins
+        self._namespaces: Final = namespaces
+        self._connections: Final = connections
+        self._peers: Final = plugins[0].node.peers
 
     def expect_crashes(self) -> None:
         if not self._peers.may_crash:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -19,10 +19,10 @@ class Redeclaration:
     def __init__(
         self, queue: Declaration, bindings: list[Binding], once: bool, on_return: Callable[[str], None] | None
     ) -> None:
-        self.queue = queue
-        self.bindings = bindings
-        self.once = once
-        self.on_return = on_return
+        self.queue: Final = queue
+        self.bindings: Final = bindings
+        self.once: Final = once
+        self.on_return: Final = on_return
         self._spent = False
 
     def run(self, channel: Channel) -> None:
@@ -54,8 +54,8 @@ def on_demand(exchange: str, queue: str, arguments: Table, *, once: bool) -> Red
 @final
 class Address:
     def __init__(self, envelope: Envelope, redeclarations: list[Redeclaration]) -> None:
-        self.envelope = envelope
-        self._redeclarations = redeclarations if redeclarations else None
+        self.envelope: Final = envelope
+        self._redeclarations: Final = redeclarations if redeclarations else None
 
     def is_up(self, channel: Channel, message: Message) -> bool:
         """Whether every queue that it declares, and every one that the message goes to, can be reached."""
@@ -87,8 +87,8 @@ class AddressBook:
     """One that is not shared is made when it is needed and then dropped, since there can be one for each message."""
 
     def __init__(self, shared: list[Address | None], make: Callable[[int], Address]) -> None:
-        self._shared = vec[Address | None](shared)
-        self._make = make
+        self._shared: Final = vec[Address | None](shared)
+        self._make: Final = make
 
     def at(self, index: i64) -> Address:
         address = self._shared[index]

@@ -19,9 +19,9 @@ class Gauge:
     """The depth of a queue, which may be down, deleted or declared anew."""
 
     def __init__(self, vhost: VirtualHost, queue: str, *, include_unacked: bool) -> None:
-        self._vhost = vhost
-        self._name = queue
-        self._include_unacked = include_unacked
+        self._vhost: Final = vhost
+        self._name: Final = queue
+        self._include_unacked: Final = include_unacked
 
     def read(self) -> i64:
         queue = self._vhost.queues.get(self._name)
@@ -35,10 +35,10 @@ class Floor:
     """At least `workers` from `at_us`, for `for_us`, and again after each `every_us`."""
 
     def __init__(self, workers: i64, at_us: i64, for_us: i64, every_us: i64) -> None:
-        self.workers = workers
-        self._at_us = at_us
-        self._for_us = for_us
-        self._every_us = every_us
+        self.workers: Final = workers
+        self._at_us: Final = at_us
+        self._for_us: Final = for_us
+        self._every_us: Final = every_us
 
     def holds(self, now_us: i64) -> bool:
         return now_us >= self._at_us and (now_us - self._at_us) % self._every_us < self._for_us
@@ -61,10 +61,10 @@ class StepLimit:
     """Kubernetes' policies for scaling up, which count from the number of workers one period ago."""
 
     def __init__(self, workers: i64, percent: i64, per_us: i64) -> None:
-        self._workers = workers
-        self._percent = percent
-        self._per_us = per_us
-        self._changes: list[tuple[int, int]] = []  # when, and from how many
+        self._workers: Final = workers
+        self._percent: Final = percent
+        self._per_us: Final = per_us
+        self._changes: Final[list[tuple[int, int]]] = []  # when, and from how many
 
     def note_change(self, now_us: i64, before: i64) -> None:
         self._changes.append((now_us, before))
@@ -96,22 +96,22 @@ class Autoscaler:
         step_limit: StepLimit | None,
         floors: list[Floor],
     ) -> None:
-        self.gauge = gauge
+        self.gauge: Final = gauge
         self.look_us: i64 = 0  # the next poll at which the queue may differ, or more workers are allowed
         self.review_us: i64 = NEVER  # the next at which the cooldown or the schedule alone changes something
-        self._resize = resize
-        self._least = least
-        self._most = most
-        self._thousandths_per_worker: i64 = math.floor(backlog_per_worker * THOUSANDTHS + 0.5)
-        self._every_us = every_us
-        self._cooldown_us = cooldown_us
-        self._step_limit = step_limit
-        self._floors = floors
+        self._resize: Final = resize
+        self._least: Final = least
+        self._most: Final = most
+        self._thousandths_per_worker: Final[i64] = math.floor(backlog_per_worker * THOUSANDTHS + 0.5)
+        self._every_us: Final = every_us
+        self._cooldown_us: Final = cooldown_us
+        self._step_limit: Final = step_limit
+        self._floors: Final = floors
         self._count = least
         self._polled_us: i64 = -1
         self._was_readable = False
         # Those in the cooldown that no later one has matched, so the greatest first.
-        self._wishes: list[Wish] = []
+        self._wishes: Final[list[Wish]] = []
 
     def poll(self, now_us: i64) -> bool:
         """Whether the number of workers changed."""
@@ -173,7 +173,7 @@ class Autoscaler:
 class Wish:
     def __init__(self, at_us: i64, workers: i64) -> None:
         self.at_us = at_us
-        self.workers = workers
+        self.workers: Final = workers
 
 
 @final
@@ -183,8 +183,8 @@ class Autoscalers(Timer):
     def __init__(self, clock: Clock, members: list[Autoscaler]) -> None:
         super().__init__()
         self.eventful = False
-        self._clock = clock
-        self._members = members
+        self._clock: Final = clock
+        self._members: Final = members
 
     def start(self) -> None:
         if self._members:

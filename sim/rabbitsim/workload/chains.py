@@ -31,11 +31,11 @@ class Chains:
     """
 
     def __init__(self, scripted: i64, obsolete_at_us: Column, seeds: Column, *, likely: i64) -> None:
-        self.scripted = scripted
+        self.scripted: Final = scripted
         self.next_number = scripted
         self.table = vec[i64](capacity=likely * WORDS)
-        self._obsolete_at_us = obsolete_at_us
-        self._seeds = seeds
+        self._obsolete_at_us: Final = obsolete_at_us
+        self._seeds: Final = seeds
 
     def add(
         self,

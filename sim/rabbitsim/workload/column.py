@@ -15,8 +15,8 @@ class Column:
     """For reading in any order."""
 
     def __init__(self, values: Any) -> None:
-        self._values = vec[i64](values)
-        self._mask: i64 = 0 if len(self._values) == 1 else -1
+        self._values: Final = vec[i64](values)
+        self._mask: Final[i64] = 0 if len(self._values) == 1 else -1
 
     def at(self, index: i64) -> i64:
         return self._values[index & self._mask]
@@ -27,10 +27,10 @@ class SequentialColumn:
     """For reading from start to end. It copies only a window, which stays in the cache."""
 
     def __init__(self, values: Any) -> None:
-        self._values = values
+        self._values: Final = values
         self._window = vec[i64]()
         self._start: i64 = 0
-        self._mask: i64 = 0 if len(values) == 1 else -1
+        self._mask: Final[i64] = 0 if len(values) == 1 else -1
 
     def at(self, index: i64) -> i64:
         index &= self._mask

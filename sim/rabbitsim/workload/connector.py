@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast, final
+from typing import Final, cast, final
 
 from rabbitsim.core import Channel, Client, Cluster, Connection, Message, incidents
 
@@ -15,12 +15,12 @@ class Connector:
     def __init__(
         self, cluster: Cluster, name: str, vhost: str, next_node: Callable[[], int], *, confirms: bool = True
     ) -> None:
-        self.cluster = cluster
-        self.name = name
-        self.vhost = cluster.vhost(vhost)
-        self.next_node = next_node
-        self.confirms = confirms
-        self._nodes = len(cluster.nodes)
+        self.cluster: Final = cluster
+        self.name: Final = name
+        self.vhost: Final = cluster.vhost(vhost)
+        self.next_node: Final = next_node
+        self.confirms: Final = confirms
+        self._nodes: Final = len(cluster.nodes)
 
     def open(self, client: Client, node: int) -> Channel | None:
         """A channel on a new connection to that node, or else to the next one that is up, if there is one."""

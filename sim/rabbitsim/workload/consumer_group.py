@@ -41,24 +41,26 @@ class ConsumerGroup:
         limits: Limits,
         totals: Totals,
     ) -> None:
-        self.connector = connector
-        self.cluster = connector.cluster
-        self.name = connector.name
-        self.queue = queue
-        self.prefetch = prefetch
-        self.arguments = arguments
-        self.heartbeat_us = heartbeat_us
-        self.handler = handler
-        self.crashes: bool = on_failure == CRASH
-        self.restart_us = restart_us
-        self.publications = vec[Publication](publications)
-        self.limits = limits
-        self.totals = totals
-        self._service_in_payload = service_in_payload
-        self._on_failure = on_failure
-        self._retries = retries
-        self._chains = chains
-        self._retried: dict[int, int] = {}  # by the copy's row, as a header of the copy would count them
+        self.connector: Final = connector
+        self.cluster: Final = connector.cluster
+        self.name: Final = connector.name
+        self.queue: Final = queue
+        self.prefetch: Final = prefetch
+        self.arguments: Final = arguments
+        self.heartbeat_us: Final = heartbeat_us
+        self.handler: Final = handler
+        self.crashes: Final[bool] = on_failure == CRASH
+        self.restart_us: Final = restart_us
+        self.publications: Final = vec[Publication](publications)
+        self.limits: Final = limits
+        self.totals: Final = totals
+        self._service_in_payload: Final = service_in_payload
+        self._on_failure: Final = on_failure
+        self._retries: Final = retries
+        self._chains: Final = chains
+        self._retried: Final[
+            dict[int, int]
+        ] = {}  # by the copy's row, as a header of the copy would count them
 
     def service_us(self, message: Message, attempt: i64) -> i64:
         if self._service_in_payload:

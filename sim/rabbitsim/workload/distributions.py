@@ -7,7 +7,7 @@ seed, which is why it meets the same work whichever way it is delayed, and in wh
 from __future__ import annotations
 
 import math
-from typing import Any, final
+from typing import Any, Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -44,7 +44,7 @@ class ByMessage(Distribution):
     """A column of the trace, or a constant."""
 
     def __init__(self, values: Any) -> None:
-        self.values = values
+        self.values: Final = values
         self._column: Column | None = None
 
     def draw(self, seed: i64, number: i64) -> i64:
@@ -56,8 +56,8 @@ class ByMessage(Distribution):
 @final
 class Uniform(Distribution):
     def __init__(self, least: i64, most: i64) -> None:
-        self._least = least
-        self._count: i64 = most - least + 1
+        self._least: Final = least
+        self._count: Final[i64] = most - least + 1
 
     def draw(self, seed: i64, number: i64) -> i64:
         return self._least + index_below(self._count, seed)
@@ -68,8 +68,8 @@ class Choice(Distribution):
     """`edges` are the running totals of the weights, and end at 1."""
 
     def __init__(self, values: list[int], edges: list[float]) -> None:
-        self._values = vec[i64](values)
-        self._edges = vec[float](edges)
+        self._values: Final = vec[i64](values)
+        self._edges: Final = vec[float](edges)
 
     def draw(self, seed: i64, number: i64) -> i64:
         wanted = share(seed)
@@ -87,8 +87,8 @@ class Choice(Distribution):
 @final
 class Exponential(Distribution):
     def __init__(self, mean: float, most: float) -> None:
-        self._mean = mean
-        self._most = most
+        self._mean: Final = mean
+        self._most: Final = most
 
     def draw(self, seed: i64, number: i64) -> i64:
         return _whole(-self._mean * math.log(share(seed)), self._most)
@@ -97,10 +97,10 @@ class Exponential(Distribution):
 @final
 class Normal(Distribution):
     def __init__(self, mean: float, sd: float, most: float, *, of_logarithm: bool) -> None:
-        self._mean = mean
-        self._sd = sd
-        self._most = most
-        self._of_logarithm = of_logarithm
+        self._mean: Final = mean
+        self._sd: Final = sd
+        self._most: Final = most
+        self._of_logarithm: Final = of_logarithm
 
     def draw(self, seed: i64, number: i64) -> i64:
         # The Box-Muller transform.
@@ -112,8 +112,8 @@ class Normal(Distribution):
 @final
 class Divided(Distribution):
     def __init__(self, distribution: Distribution, factor: float) -> None:
-        self._distribution = distribution
-        self._factor = factor
+        self._distribution: Final = distribution
+        self._factor: Final = factor
 
     def draw(self, seed: i64, number: i64) -> i64:
         return round(float(self._distribution.draw(seed, number)) / self._factor)

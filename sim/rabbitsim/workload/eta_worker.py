@@ -31,7 +31,7 @@ NOTICEABLE_US: Final = 1_000_000
 class EtaTimer(Timer):
     def __init__(self, worker: EtaWorker) -> None:
         super().__init__()
-        self.worker = worker
+        self.worker: Final = worker
 
     def fire(self) -> None:
         self.worker.release()
@@ -44,11 +44,11 @@ class Holding:
     def __init__(
         self, cluster: Cluster, queue: str, etas: Etas, limit: i64, *, raises_prefetch: bool
     ) -> None:
-        self.etas = etas
-        self.limit = limit
-        self.raises_prefetch = raises_prefetch
-        self._cluster = cluster
-        self._queue = queue
+        self.etas: Final = etas
+        self.limit: Final = limit
+        self.raises_prefetch: Final = raises_prefetch
+        self._cluster: Final = cluster
+        self._queue: Final = queue
         # The latest time during which a worker stood idle, with its prefetch used up by messages that were not due.
         self._blocked: i64 = 0
         self._blocked_from_us: i64 = 0
@@ -92,13 +92,13 @@ class EtaWorker(Worker):
 
     def __init__(self, group: ConsumerGroup, holding: Holding) -> None:
         super().__init__(group)
-        self._holding = holding
+        self._holding: Final = holding
         self._prefetch: i64 = NEVER  # as the broker has it
         self._is_blocked = False
         self._waiting = Wheel()
         self._due = Fifo()
         self._counted: i64 = 0  # among the history's delayed messages
-        self._blank = Message(address("", "", {}, b"", False), 0, 0, 0, 0)
+        self._blank: Final = Message(address("", "", {}, b"", False), 0, 0, 0, 0)
         self._timer = Timer()
 
     def set_prefetch(self, channel: Channel) -> None:

@@ -24,12 +24,12 @@ class Handler:
         failure_chance: float,
         failing_attempts: Distribution | None,
     ) -> None:
-        self._salt = salt
-        self.service_us = service_us
-        self._failure_chance = failure_chance
-        self._failing_attempts = failing_attempts
-        self.can_fail: bool = failure_chance > 0.0 or failing_attempts is not None
-        self._failures_left: dict[int, int] = {}  # by message, once it has failed
+        self._salt: Final = salt
+        self.service_us: Final = service_us
+        self._failure_chance: Final = failure_chance
+        self._failing_attempts: Final = failing_attempts
+        self.can_fail: Final[bool] = failure_chance > 0.0 or failing_attempts is not None
+        self._failures_left: Final[dict[int, int]] = {}  # by message, once it has failed
 
     def attempt(self, seed: i64, number: i64) -> i64:
         """The seed of an attempt at a copy. The copy keeps it, so that the next attempt is another."""
@@ -61,8 +61,8 @@ class RepeatableHandler(Handler):
         chains: Chains,
     ) -> None:
         super().__init__(salt, service_us, failure_chance, failing_attempts)
-        self._chains = chains
-        self._seeds: dict[int, int] = {}
+        self._chains: Final = chains
+        self._seeds: Final[dict[int, int]] = {}
 
     def attempt(self, seed: i64, number: i64) -> i64:
         attempt = super().attempt(self._seeds.get(number, self._chains.seed(number)), number)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -15,10 +15,10 @@ class Heartbeats(Timer):
 
     def __init__(self, connection: Connection, clock: Clock, timeout_us: i64) -> None:
         super().__init__()
-        self._connection = connection
-        self._clock = clock
-        self._timeout_us = timeout_us
-        self._connected_us = clock.now_us
+        self._connection: Final = connection
+        self._clock: Final = clock
+        self._timeout_us: Final = timeout_us
+        self._connected_us: Final = clock.now_us
         self._heard_us = clock.now_us
         self._answered_us = clock.now_us
 

@@ -55,16 +55,16 @@ class Limits:
         *,
         has_end: bool,
     ) -> None:
-        self.ledger = cluster.ledger
-        self.has_end = has_end
-        self._journal = cluster.journal
-        self._chains = chains
-        self._services = services
-        self._longest_without_loop: i64 = len(services)
+        self.ledger: Final = cluster.ledger
+        self.has_end: Final = has_end
+        self._journal: Final = cluster.journal
+        self._chains: Final = chains
+        self._services: Final = services
+        self._longest_without_loop: Final[i64] = len(services)
         self._closed: i64 = 0
         self._in_a_row: i64 = 0
         self._looping: i64 = 0
-        self._wasted: dict[int, int] = {}  # by row
+        self._wasted: Final[dict[int, int]] = {}  # by row
         self._in_loops: i64 = 0
         self._at_depth = vec[i64]([0])
         self._widest: i64 = chains.scripted

@@ -23,9 +23,9 @@ class Poller(PublishingClient):
 
     def __init__(self, connector: Connector, totals: Totals, every_us: i64, batch: i64) -> None:
         super().__init__(connector, totals)
-        self.every_us = every_us
-        self.batch = batch
-        self._table = Wheel()
+        self.every_us: Final = every_us
+        self.batch: Final = batch
+        self._table: Final = Wheel()
         self._polled_us: i64 = UNSET
         self._left: i64 = 0  # of the batch in progress
         self._claimed: Message | None = None  # taken from the table, and waiting for its queue
@@ -92,8 +92,8 @@ class TableWriter(Publisher):
         delay_ms: SequentialColumn,
     ) -> None:
         super().__init__(connector, totals, messages, traced)
-        self.poller = poller
-        self.delay_ms = delay_ms
+        self.poller: Final = poller
+        self.delay_ms: Final = delay_ms
 
     def connect(self) -> None:
         if self.slot < 0:

@@ -39,15 +39,15 @@ class Values:
         obsolete_after: bool,
         unless_obsolete: bool,
     ) -> None:
-        self.priority = priority
-        self.size = size
-        self.delay_ms = delay_ms
-        self._entries = entries
-        self._by_origin = by_origin
-        self._salt = salt
-        self._obsolete_us = obsolete_us
-        self._obsolete_after = obsolete_after
-        self._unless_obsolete = unless_obsolete
+        self.priority: Final = priority
+        self.size: Final = size
+        self.delay_ms: Final = delay_ms
+        self._entries: Final = entries
+        self._by_origin: Final = by_origin
+        self._salt: Final = salt
+        self._obsolete_us: Final = obsolete_us
+        self._obsolete_after: Final = obsolete_after
+        self._unless_obsolete: Final = unless_obsolete
 
     def follows(self, chains: Chains, parent: i64, started_us: i64) -> bool:
         return not self._unless_obsolete or started_us < chains.obsolete_at_us(parent)
@@ -109,17 +109,17 @@ class Publication:
         poller: Poller | None,
         etas: Etas | None,
     ) -> None:
-        self._values = values
-        self._sender = sender
-        self._chains = chains
-        self._limits = limits
-        self._address = address
-        self._addresses = addresses
-        self._x_delay_ms = x_delay_ms
-        self._expiration_ms = expiration_ms
-        self._plan_now = plan_now
-        self._poller = poller
-        self._etas = etas
+        self._values: Final = values
+        self._sender: Final = sender
+        self._chains: Final = chains
+        self._limits: Final = limits
+        self._address: Final = address
+        self._addresses: Final = addresses
+        self._x_delay_ms: Final = x_delay_ms
+        self._expiration_ms: Final = expiration_ms
+        self._plan_now: Final = plan_now
+        self._poller: Final = poller
+        self._etas: Final = etas
 
     def send(self, channel: Channel, parent: Message, attempt: i64, started_us: i64) -> bool:
         """False if the broker cannot take it now. `attempt` is the seed of the work that has succeeded."""

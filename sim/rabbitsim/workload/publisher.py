@@ -39,17 +39,17 @@ class Messages:
         seed: SequentialColumn,
         payload: SequentialColumn,
     ) -> None:
-        self.count = count
-        self.number = number
-        self.at_us = at_us
-        self.address = address
-        self.addresses = addresses
-        self.delay_ms = delay_ms
-        self.expiration_ms = expiration_ms
-        self.priority = priority
-        self.size = size
-        self.seed = seed
-        self.payload = payload
+        self.count: Final = count
+        self.number: Final = number
+        self.at_us: Final = at_us
+        self.address: Final = address
+        self.addresses: Final = addresses
+        self.delay_ms: Final = delay_ms
+        self.expiration_ms: Final = expiration_ms
+        self.priority: Final = priority
+        self.size: Final = size
+        self.seed: Final = seed
+        self.payload: Final = payload
         self._warmth: i64 = 0
 
     def address_of(self, index: i64) -> Address:
@@ -77,10 +77,10 @@ class Publisher(PublishingClient):
 
     def __init__(self, connector: Connector, totals: Totals, messages: Messages, traced: i64) -> None:
         super().__init__(connector, totals)
-        self.messages = messages
-        self.traced = traced
+        self.messages: Final = messages
+        self.traced: Final = traced
         self.sent: i64 = 0
-        self._confirms = connector.confirms
+        self._confirms: Final = connector.confirms
         self._next_us: i64 = NEVER  # when the next message is meant to go, once it is scheduled
         self._unread: i64 = 0  # the messages before this one were written to a connection that has gone
 

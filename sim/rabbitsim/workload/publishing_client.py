@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from mypy_extensions import i64
 
 from rabbitsim.core import PENDING, UNSET, AmqpError, Backpressure, Channel, Client, Message, Timer, incidents
@@ -12,16 +14,16 @@ from rabbitsim.workload.totals import Totals
 class PublishingClient(Timer):
     def __init__(self, connector: Connector, totals: Totals) -> None:
         super().__init__()
-        self.connector = connector
-        self.cluster = connector.cluster
-        self.clock = connector.cluster.clock
-        self.name = connector.name
-        self.backpressure = Backpressure(connector.name)
+        self.connector: Final = connector
+        self.cluster: Final = connector.cluster
+        self.clock: Final = connector.cluster.clock
+        self.name: Final = connector.name
+        self.backpressure: Final = Backpressure(connector.name)
         self.channel: Channel | None = None  # the latest
         self.is_waiting = False  # for a node, a queue or the end of a memory alarm
         self._resumed_us: i64 = UNSET
-        self._totals = totals
-        self._node = connector.next_node()
+        self._totals: Final = totals
+        self._node: Final = connector.next_node()
 
     def connect(self) -> None:
         """At the start, and whenever a connection, a node or a queue has come or gone."""

@@ -27,7 +27,7 @@ class Retries:
     """Left to the queue, which may have a delayed retry of its own."""
 
     def __init__(self, most: i64) -> None:
-        self.most = most
+        self.most: Final = most
 
     def send(self, channel: Channel, tag: i64, message: Message, earlier: i64, attempt: i64) -> bool:
         """Retry a delivery that has been retried `earlier` times. False if the broker cannot take that now."""
@@ -55,16 +55,16 @@ class Republishing(Retries):
         etas: Etas | None,
     ) -> None:
         super().__init__(most)
-        self._cluster = cluster
-        self._first_cause: i64 = FIRST_CAUSE * (1 + serial)
-        self._first = first
-        self._address = address
-        self._addresses = addresses
-        self._delay_ms = delay_ms
-        self._x_delay_ms = x_delay_ms
-        self._expiration_ms = expiration_ms
-        self._poller = poller
-        self._etas = etas
+        self._cluster: Final = cluster
+        self._first_cause: Final[i64] = FIRST_CAUSE * (1 + serial)
+        self._first: Final = first
+        self._address: Final = address
+        self._addresses: Final = addresses
+        self._delay_ms: Final = delay_ms
+        self._x_delay_ms: Final = x_delay_ms
+        self._expiration_ms: Final = expiration_ms
+        self._poller: Final = poller
+        self._etas: Final = etas
 
     def send(self, channel: Channel, tag: i64, message: Message, earlier: i64, attempt: i64) -> bool:
         cluster, entry = self._cluster, retry_entry(self._first, earlier, attempt)

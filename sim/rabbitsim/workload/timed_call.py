@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from rabbitsim.core import Clock, Timer
 
@@ -13,7 +13,7 @@ class TimedCall(Timer):
     def __init__(self, action: Callable[[], object], *, eventful: bool = True) -> None:
         super().__init__()
         self.eventful = eventful
-        self.action = action
+        self.action: Final = action
 
     def fire(self) -> None:
         self.action()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -14,8 +14,8 @@ class Totals:
     def __init__(self) -> None:
         self.processed_twice: i64 = 0
         self.publishes_waited: i64 = 0  # for a broker that was down, or in a memory alarm
-        self.taken_back_by: dict[int, str] = {}  # by row, the outage that took it from a worker
-        self._finished: dict[int, int] = {}  # by row, how often the work was finished
+        self.taken_back_by: Final[dict[int, str]] = {}  # by row, the outage that took it from a worker
+        self._finished: Final[dict[int, int]] = {}  # by row, how often the work was finished
 
     def count_success(self, message: Message, *, acked: bool) -> bool:
         """True if this is the second time that its work is finished."""

@@ -20,7 +20,7 @@ SUCCEEDED: Final = 2
 @final
 class WorkerCallbacks(Client):
     def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+        self.worker: Final = worker
 
     def on_deliver(self, consumer_tag: str, delivery_tag: i64, message: Message) -> None:
         self.worker.receive(delivery_tag, message)
@@ -40,12 +40,12 @@ class Worker(Timer):
 
     def __init__(self, group: ConsumerGroup) -> None:
         super().__init__()
-        self.group = group
-        self.clock = group.cluster.clock
+        self.group: Final = group
+        self.clock: Final = group.cluster.clock
         self.channel: Channel | None = None
         self.tag: i64 = 0  # of the message in hand
         self.disconnected_us: i64 = 0
-        self._node = group.connector.next_node()
+        self._node: Final = group.connector.next_node()
         self._is_running = False
         self._must_reconnect = False
         self._down_until_us: i64 = 0  # after a crash

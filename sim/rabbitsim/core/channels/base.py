@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast, final
+from typing import Final, cast, final
 
 from mypy_extensions import i64
 
@@ -23,13 +23,13 @@ from rabbitsim.core.vhosts.namespace import Namespace
 
 class BaseConnection:
     def __init__(self, node: Node, namespace: Namespace, name: str, user: str) -> None:
-        self.node = node
-        self.namespace = namespace
-        self.vhost = namespace.name
-        self.name = name
-        self.user = user
+        self.node: Final = node
+        self.namespace: Final = namespace
+        self.vhost: Final = namespace.name
+        self.name: Final = name
+        self.user: Final = user
         self.is_open = True
-        self.channels: dict[int, BaseChannel] = {}
+        self.channels: Final[dict[int, BaseChannel]] = {}
         self.held_back_us: i64 = 0  # while what an alarm held back is being read: for how long it did
 
     def close(self) -> None:
@@ -51,7 +51,7 @@ class Watch:
     """What the acknowledgement timeout knows of one channel."""
 
     def __init__(self, woke_us: i64, serial: i64) -> None:
-        self.serial = serial  # orders the checks of one instant
+        self.serial: Final = serial  # orders the checks of one instant
         self.woke_us = woke_us
         self.check_us: i64 = NEVER
         self.shortest_us: i64 = NEVER  # of the timeouts that its consumers have had
@@ -62,19 +62,19 @@ class BaseChannel(Outlet):
     def __init__(self, connection: BaseConnection, number: i64, client: Client) -> None:
         node = connection.node
         super().__init__(node)
-        self.connection = connection
-        self.rules = node.rules
-        self.clock = node.clock
-        self.namespace = connection.namespace
-        self.work = ChannelWork(node.machine)
-        self.number = number
+        self.connection: Final = connection
+        self.rules: Final = node.rules
+        self.clock: Final = node.clock
+        self.namespace: Final = connection.namespace
+        self.work: Final = ChannelWork(node.machine)
+        self.number: Final = number
         self.client = client
         self.is_open = True
-        self.unacked = Unacked()
-        self.watch = Watch(node.clock.now_us, node.clock.next_order())
+        self.unacked: Final = Unacked()
+        self.watch: Final = Watch(node.clock.now_us, node.clock.next_order())
         self.wait: Wait | None = None
-        self.consumers: dict[str, Subscription] = {}
-        self.served_by: dict[str, Queue] = {}  # these notice the channel's end though it has left them
+        self.consumers: Final[dict[str, Subscription]] = {}
+        self.served_by: Final[dict[str, Queue]] = {}  # these notice the channel's end though it has left them
 
     def close(self) -> None:
         raise NotImplementedError

@@ -5,7 +5,7 @@ A method that raises `AmqpError` leaves the channel open, and the caller closes 
 
 from __future__ import annotations
 
-from typing import cast, final
+from typing import Final, cast, final
 
 from mypy_extensions import i64
 
@@ -41,12 +41,12 @@ class Channel(Sending):
         consumer_name: str,
     ) -> None:
         super().__init__(connection, number, client, timeouts)
-        self.consumer_name = consumer_name  # in results; otherwise consumers go by their tags
+        self.consumer_name: Final = consumer_name  # in results; otherwise consumers go by their tags
         self._prefetch: i64 = NEVER
         # Those that held messages. The same tag takes up where they left off.
-        self._cancelled: dict[str, Subscription] = {}
+        self._cancelled: Final[dict[str, Subscription]] = {}
         self._recovering: list[Subscription] = []  # whose queue went down
-        self._got_from: dict[str, Node] = {}  # where each queue was at its latest get
+        self._got_from: Final[dict[str, Node]] = {}  # where each queue was at its latest get
         self._replies: ReplyQueue | None = None
         self._transaction: Transaction | None = None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -47,8 +47,8 @@ class Connection(BaseConnection):
         self.blocked = False  # by a memory alarm: nothing that its client sends is read, not even acks
         self.was_reset = False  # it ended with no word to its client
         self._blocked_us: i64 = 0  # since when
-        self._timeouts = timeouts
-        self._connections = connections
+        self._timeouts: Final = timeouts
+        self._connections: Final = connections
         self._opened: i64 = 0
 
     def listen(
@@ -163,7 +163,7 @@ class Connection(BaseConnection):
 class _Relief(Timer):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._connection = connection
+        self._connection: Final = connection
 
     def fire(self) -> None:
         self._connection.unblock_after_alarm()

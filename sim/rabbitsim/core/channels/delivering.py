@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Final, cast
 
 from mypy_extensions import i64
 
@@ -25,7 +25,7 @@ class Delivering(Declaring):
         self, connection: BaseConnection, number: i64, client: Client, timeouts: AckTimeouts
     ) -> None:
         super().__init__(connection, number, client)
-        self.timeouts = timeouts
+        self.timeouts: Final = timeouts
         self._paused = False
         self._global_prefetch: i64 = NEVER
         self._global_used: i64 = 0

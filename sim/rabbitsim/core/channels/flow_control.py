@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -18,7 +18,7 @@ class Backpressure:
     """That on one scripted publisher, over all the channels that it has in turn."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name: Final = name
         self.alarmed = False  # it is waiting for a memory alarm to end
         self._machine: Machine | None = None
         self._held_us: i64 = UNSET  # since when

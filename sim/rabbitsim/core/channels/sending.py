@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Final
 
 from mypy_extensions import i64
 
@@ -25,8 +26,8 @@ class Sending(Delivering):
         self, connection: BaseConnection, number: i64, client: Client, timeouts: AckTimeouts
     ) -> None:
         super().__init__(connection, number, client, timeouts)
-        self.router = connection.namespace.router
-        self.enqueuer = Enqueuer(connection.node.clock.next_order(), self.work.process)
+        self.router: Final = connection.namespace.router
+        self.enqueuer: Final = Enqueuer(connection.node.clock.next_order(), self.work.process)
         self._published: i64 = -1  # in confirm mode; -1 until then
 
     def assume_confirms(self) -> None:

@@ -26,16 +26,16 @@ class AckTimeouts(Timer):
     def __init__(self, clock: Clock, rules: Rules) -> None:
         super().__init__()
         self.eventful = False
-        self.clock = clock
-        self.rules = rules
+        self.clock: Final = clock
+        self.rules: Final = rules
         self.default_us: i64 = CONSUMER_TIMEOUT_US
         self.stretch = 1.0  # how much longer on this clock a timeout takes
-        self.channels: dict[BaseChannel, None] = {}  # the open ones of the whole cluster
+        self.channels: Final[dict[BaseChannel, None]] = {}  # the open ones of the whole cluster
         self._put_off_us: i64 = NEVER
         self._owes_look = False
         # A heap of (check_us, serial). An entry is void once its channel has closed, or has another `check_us`.
-        self._checks: list[tuple[int, int]] = []
-        self._watched: dict[int, BaseChannel] = {}  # by serial
+        self._checks: Final[list[tuple[int, int]]] = []
+        self._watched: Final[dict[int, BaseChannel]] = {}  # by serial
 
     def timeout_us(self, queue: Queue, arguments: Table) -> i64:
         return queue.consumer_timeout_us(arguments, self.default_us)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -23,18 +23,18 @@ class Publish:
     def __init__(
         self, envelope: Envelope, route: Route, *, mandatory: bool, sent: Message | None, delayed: bool
     ) -> None:
-        self.envelope = envelope
-        self.route = route
-        self.mandatory = mandatory
-        self.sent = sent
-        self.delayed = delayed
+        self.envelope: Final = envelope
+        self.route: Final = route
+        self.mandatory: Final = mandatory
+        self.sent: Final = sent
+        self.delayed: Final = delayed
 
 
 @final
 class Transaction:
     def __init__(self) -> None:
-        self.verdicts: dict[int, int] = {}  # by delivery tag
-        self._publishes: list[Publish] = []
+        self.verdicts: Final[dict[int, int]] = {}  # by delivery tag
+        self._publishes: Final[list[Publish]] = []
         # Unnoticed by the commit: from which queue, and why.
         self._dropped: list[tuple[Message, str, str]] = []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
@@ -20,8 +20,8 @@ class Subscription(Consumer):
 
     def __init__(self, channel: Outlet, queue: Queue, tag: str, number: i32, *, no_ack: bool) -> None:
         super().__init__(channel, tag, queue.clock.next_order(), no_ack=no_ack)
-        self.queue = queue
-        self.number = number  # in the ledger
+        self.queue: Final = queue
+        self.number: Final = number  # in the ledger
         self.timeout_us: i64 = NEVER
         self.asked_prefetch: i64 = NEVER
         self.served = False

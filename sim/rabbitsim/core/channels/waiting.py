@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -22,8 +22,8 @@ class Wait(Timer):
     def __init__(self, node: Node, retry: Callable[[], None]) -> None:
         super().__init__()
         self.active = False
-        self._node = node
-        self._retry = retry
+        self._node: Final = node
+        self._retry: Final = retry
         self._reason: object = None
 
     def goes_on(self, reason: object, patience_us: i64) -> bool:

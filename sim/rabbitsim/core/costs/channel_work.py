@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -14,10 +14,10 @@ from rabbitsim.core.messages.message import Message
 @final
 class ChannelWork:
     def __init__(self, machine: Machine) -> None:
-        self.priced = machine.priced
-        self.process = Process(machine)
-        self._clock = machine.clock
-        self._costs = machine.costs
+        self.priced: Final = machine.priced
+        self.process: Final = Process(machine)
+        self._clock: Final = machine.clock
+        self._costs: Final = machine.costs
 
     def publish(self, message: Message) -> i64:
         """Gives the time at which the message is taken."""

@@ -21,18 +21,18 @@ class Machine(NodeCounters):
     def __init__(self, clock: Clock, costs: Costs | None, peers: list[Machine]) -> None:
         prices = FREE if costs is None else costs
         super().__init__(prices.idle_bytes)
-        self.clock = clock
-        self.costs = prices
-        self.priced = costs is not None
+        self.clock: Final = clock
+        self.costs: Final = prices
+        self.priced: Final = costs is not None
         self.free_us: i64 = 0  # when the cores will have done all the work given to them
         self.carry_ns: i64 = 0
         self.highest_bytes: i64 = prices.idle_bytes
         self.alarm_us: i64 = 0  # the part of `blocked_us` under a memory alarm
-        self.on_relief: list[Timer] = []  # fired when the alarm ends
+        self.on_relief: Final[list[Timer]] = []  # fired when the alarm ends
         self._alarm_forced = False
         self.alarm_was_forced = False  # now or earlier
-        self._place: u8 = len(peers)
-        self._peers = peers  # the cluster's machines
+        self._place: Final[u8] = len(peers)
+        self._peers: Final = peers  # the cluster's machines
         peers.append(self)
 
     def in_alarm(self) -> bool:

@@ -18,11 +18,11 @@ MOST_TIES: Final = 255  # no longer list was measured
 @final
 class PluginWork:
     def __init__(self, machine: Machine) -> None:
-        self.priced = machine.priced
-        self.process = Process(machine, None, "plugin", takes_turns=True, credit=PLUGIN_CREDIT)
-        self._machine = machine
+        self.priced: Final = machine.priced
+        self.process: Final = Process(machine, None, "plugin", takes_turns=True, credit=PLUGIN_CREDIT)
+        self._machine: Final = machine
         # due_ms << 8 | count, for the latest millisecond seen at each slot
-        self._ties = zeros(TIE_SLOTS if machine.priced else 0)
+        self._ties: Final = zeros(TIE_SLOTS if machine.priced else 0)
 
     def admits(self, message: Message, sender: Process | None) -> bool:
         return not self.priced or self.process.admits(message, sender)

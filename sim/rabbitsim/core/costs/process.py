@@ -46,20 +46,20 @@ class Process(Timer):
         credit: i64 = QUEUE_CREDIT,
     ) -> None:
         super().__init__()
-        self.machine = machine
-        self.clock = machine.clock
+        self.machine: Final = machine
+        self.clock: Final = machine.clock
         self.recipient = recipient
         self.name = name  # for findings
         # Flow control: a process that is behind with what this one sent.
         self.waits_for: Process | None = None
-        self.mailbox = Fifo()
+        self.mailbox: Final = Fifo()
         self.free_us: i64 = 0
-        self.credit = credit
+        self.credit: Final = credit
         self._carry_ns: i64 = 0
         self._granted_us: i64 = -1
         self._since_pause: i64 = 0
         # Whether the mailbox and the recipient's own work take turns; otherwise its own work comes first.
-        self._takes_turns = takes_turns
+        self._takes_turns: Final = takes_turns
         self._mail_first = False
 
     def saturated(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -18,17 +18,17 @@ class QueueWork:
     def __init__(
         self, process: Process, costs: QueueCosts, *, extra_levels: i64 = 0, durable: bool = False
     ) -> None:
-        self.priced = process.machine.priced
-        self.process = process
-        self.machine = process.machine
-        self.costs = costs
+        self.priced: Final = process.machine.priced
+        self.process: Final = process
+        self.machine: Final = process.machine
+        self.costs: Final = costs
         sorting_ns: i64 = costs.priority_ns if extra_levels > 0 else 0
         levels_ns = sorting_ns + extra_levels * costs.write_ns_per_level
-        self._transient_ns: i64 = costs.transient_write_ns + levels_ns
-        self._persistent_ns: i64 = costs.write_ns + levels_ns if durable else self._transient_ns
-        self._take_ns: i64 = sorting_ns + extra_levels * costs.take_ns_per_level
-        self._long_mailbox_ns: i64 = (1 + extra_levels) * costs.long_mailbox_ns_per_level
-        self._cache_limit: i64 = (1 + extra_levels) * costs.cached_messages
+        self._transient_ns: Final[i64] = costs.transient_write_ns + levels_ns
+        self._persistent_ns: Final[i64] = costs.write_ns + levels_ns if durable else self._transient_ns
+        self._take_ns: Final[i64] = sorting_ns + extra_levels * costs.take_ns_per_level
+        self._long_mailbox_ns: Final[i64] = (1 + extra_levels) * costs.long_mailbox_ns_per_level
+        self._cache_limit: Final[i64] = (1 + extra_levels) * costs.cached_messages
         self._cached: i64 = 0
         self._pinned: i64 = 0
         self._pinned_bytes: i64 = 0

@@ -31,12 +31,12 @@ class Death:
     def __init__(
         self, queue: str, reason: i64, exchange: str, routing_keys: list[str], time_s: i64, expiration_ms: i64
     ) -> None:
-        self.queue = queue
-        self.reason = reason
-        self.exchange = exchange
-        self.routing_keys = routing_keys
-        self.time_s = time_s
-        self.expiration_ms = expiration_ms  # -1 if it had none
+        self.queue: Final = queue
+        self.reason: Final = reason
+        self.exchange: Final = exchange
+        self.routing_keys: Final = routing_keys
+        self.time_s: Final = time_s
+        self.expiration_ms: Final = expiration_ms  # -1 if it had none
         self.count: i64 = 1
 
     def again(self) -> Death:
@@ -79,9 +79,9 @@ class StandIn:
     """
 
     def __init__(self, keys: list[str], headers: Table, own: OwnAddress) -> None:
-        self.keys = keys
-        self.headers = headers
-        self.own = own
+        self.keys: Final = keys
+        self.headers: Final = headers
+        self.own: Final = own
 
 
 @final
@@ -90,13 +90,13 @@ class Envelope:
     """Immutable apart from its caches: a change of address or headers makes a successor."""
 
     def __init__(self, exchange: str, keys: list[str], properties: Table, body: bytes, shared: bool) -> None:
-        self.exchange = exchange
-        self.routing_key = keys[0]
-        self.keys = keys  # the routing key, then CC and BCC
+        self.exchange: Final = exchange
+        self.routing_key: Final = keys[0]
+        self.keys: Final = keys  # the routing key, then CC and BCC
         self.blind_keys = NO_KEYS
-        self.properties = properties
-        self.body = body
-        self.persistent: bool = properties.get("delivery_mode") == 2
+        self.properties: Final = properties
+        self.body: Final = body
+        self.persistent: Final[bool] = properties.get("delivery_mode") == 2
         self.deaths = NO_DEATHS  # latest first
         self.has_died = False  # otherwise any deaths came in the publisher's own header
         self.first_death: Death | None = None

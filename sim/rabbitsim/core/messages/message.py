@@ -38,9 +38,9 @@ class Message:
         self.started_us: i64 = UNSET
         self.seed: i64 = 0  # from which scripted consumers draw what happens to this copy
         self.payload: i32 = 0  # a scripted message's body: a cell of its trace that consumers read
-        self.number = number
+        self.number: Final = number
         self.row = row
-        self.size = size
+        self.size: Final = size
         self.vhost: i32 = 0  # set when it is published; no copy leaves its virtual host
         self.footprint: i32 = 0  # bytes of its node's memory
         self.queue: i32 = UNSET
@@ -49,7 +49,7 @@ class Message:
         self.attempts: i32 = 0
         self.failures: i32 = 0  # the broker's delivery count
         self.returns: i32 = 0  # how often its quorum queue got it back
-        self.priority = priority
+        self.priority: Final = priority
         self.node: u8 = 0  # where it is, counted from 0
         self.redelivered = False
         self.paged = False  # a transient message that its classic queue wrote to disk

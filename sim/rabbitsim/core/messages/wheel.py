@@ -29,7 +29,7 @@ WARM: Final = 32
 class Bucket:
     def __init__(self) -> None:
         self.due_us = vec[i64]()
-        self.messages: list[Message | None] = []
+        self.messages: Final[list[Message | None]] = []
         self.first_us: i64 = NEVER
         self.first_order: i64 = 0
         self.last_us: i64 = 0
@@ -82,11 +82,11 @@ class Bucket:
 @final
 class Ring:
     def __init__(self, shift: i64) -> None:
-        self.shift = shift
+        self.shift: Final = shift
         self.count: i64 = 0
         self.first_us: i64 = NEVER
         self.first_order: i64 = 0
-        self.buckets = vec[Bucket | None]([None] * SLOTS)
+        self.buckets: Final = vec[Bucket | None]([None] * SLOTS)
         self.open = Bucket()
         self.ranking = vec[i64]()
         self.taken: i64 = 0
@@ -173,7 +173,7 @@ class Wheel:
         self.first_us: i64 = NEVER
         self.first_order: i64 = 0
         self._since_us: i64 = 0  # nothing is due before this; delays are measured from it
-        self._rings = vec[Ring | None]([None] * RINGS)
+        self._rings: Final = vec[Ring | None]([None] * RINGS)
         self._used = vec[Ring]()
         self._first: Ring | None = None
 

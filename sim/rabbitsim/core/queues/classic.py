@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -30,7 +30,7 @@ class ClassicQueue(QueueOnOneNode):
         self.guarded = settings.limited
         self._may_expire = False  # some message has had a TTL
         self._may_be_transient = False  # some message has not been persistent
-        self._counts_failures = node.rules.counts_failures
+        self._counts_failures: Final = node.rules.counts_failures
         self._overlooked: Consumer | None = None  # active, but the backlog has not been offered to it
         self._flag: RedeliveredFlag | None = None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -17,7 +17,7 @@ class Outlet:
     """A channel, as queues and their virtual host see it."""
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        self.node: Final = node
         self.restricted = False  # paused, or under a global prefetch: `has_room` has to be asked
 
     def has_room(self, consumer: Consumer) -> bool:
@@ -51,11 +51,11 @@ class Consumer:
     """A subscription, or the taker of one `basic.get`."""
 
     def __init__(self, channel: Outlet, tag: str, serial: i64, *, no_ack: bool) -> None:
-        self.channel = channel
-        self.tag = tag
+        self.channel: Final = channel
+        self.tag: Final = tag
         self.no_ack = no_ack
         self.arguments: Table | None = None
-        self.serial = serial
+        self.serial: Final = serial
         self.exclusive = False
         self.priority: i64 = 0
         self.prefetch: i64 = NEVER

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from mypy_extensions import i64
 
 from rabbitsim.core.messages import envelope as reasons
@@ -15,7 +17,7 @@ class Outbox:
     """They wait here until their queue has finished its step, so that no queue is entered in the middle of one."""
 
     def __init__(self) -> None:
-        self.letters = Fifo()
+        self.letters: Final = Fifo()
         self._holds: i64 = 0
 
     def hold(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from rabbitsim.core.messages.envelope import Table
 
@@ -19,9 +19,9 @@ class Declaration:
         auto_delete: bool = False,
         owner: object = None,
     ) -> None:
-        self.name = name
-        self.type = type
-        self.durable = durable
-        self.owner = owner  # the connection of an exclusive queue, or else None
-        self.auto_delete = auto_delete
-        self.arguments = arguments
+        self.name: Final = name
+        self.type: Final = type
+        self.durable: Final = durable
+        self.owner: Final = owner  # the connection of an exclusive queue, or else None
+        self.auto_delete: Final = auto_delete
+        self.arguments: Final = arguments

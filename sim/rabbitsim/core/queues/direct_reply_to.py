@@ -24,7 +24,7 @@ class ReplyQueue(Queue):
     def __init__(self, host: Host, node: Node, address: str) -> None:
         declared = Declaration(REPLY_TO, CLASSIC, {}, durable=False)
         super().__init__(host, node, declared, Settings(CLASSIC, {}, {}, node.rules), 0)
-        self.address = address
+        self.address: Final = address
 
     def subscribe(self, consumer: Consumer) -> None:
         self.consumers.append(consumer)

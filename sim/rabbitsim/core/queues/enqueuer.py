@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -34,12 +34,14 @@ class Enqueuer:
     """A channel, or the worker that sends at-least-once dead letters."""
 
     def __init__(self, number: i64, process: Process | None = None) -> None:
-        self.number = number
-        self.process = process  # that flow control can stop
+        self.number: Final = number
+        self.process: Final = process  # that flow control can stop
         self.is_open = True
         self.wants_confirms = process is None
-        self.insistent = process is None  # the worker, which would send a letter again until it is taken
-        self.known_since: dict[int, int] = {}  # by `RejectPublish`
+        self.insistent: Final = (
+            process is None
+        )  # the worker, which would send a letter again until it is taken
+        self.known_since: Final[dict[int, int]] = {}  # by `RejectPublish`
         self.batch: dict[int, bool] | None = None  # a batch is on its way before any word comes back
         self.confirm: Confirm | None = None  # of the publish in progress, if a queue has put off its answer
 

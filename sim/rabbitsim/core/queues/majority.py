@@ -25,9 +25,9 @@ class Unsent:
     """A message that waits for a leader: with its `enqueuer`, or else in the log of a leader that has no majority."""
 
     def __init__(self, message: Message, enqueuer: Enqueuer | None, confirm: Confirm | None) -> None:
-        self.message = message
-        self.enqueuer = enqueuer
-        self.confirm = confirm
+        self.message: Final = message
+        self.enqueuer: Final = enqueuer
+        self.confirm: Final = confirm
 
 
 @final
@@ -35,17 +35,17 @@ class Answer:
     """A reject or a return that waits for a leader."""
 
     def __init__(self, messages: list[Message], *, requeue: bool, failed: bool, closing: bool) -> None:
-        self.messages = messages
-        self.requeue = requeue
-        self.failed = failed
-        self.closing = closing
+        self.messages: Final = messages
+        self.requeue: Final = requeue
+        self.failed: Final = failed
+        self.closing: Final = closing
 
 
 @final
 class Election(Timer):
     def __init__(self, queue: QueueWithMembers) -> None:
         super().__init__()
-        self.queue = queue
+        self.queue: Final = queue
 
     def fire(self) -> None:
         self.queue.hurry()
@@ -58,7 +58,7 @@ class QueueWithMembers(Queue):
         self, host: Host, members: list[Node], declared: Declaration, settings: Settings, top_level: i64
     ) -> None:
         super().__init__(host, members[0], declared, settings, top_level)
-        self._members = members
+        self._members: Final = members
         self._election: Election | None = None
         self._leader_lives = True
         self._unsent: list[Unsent] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -35,8 +35,8 @@ class Host:
 
     def __init__(self, name: str, outbox: Outbox) -> None:
         self.name = name
-        self.outbox = outbox
-        self.channels: dict[Outlet, None] = {}
+        self.outbox: Final = outbox
+        self.channels: Final[dict[Outlet, None]] = {}
         self.queues_down: i64 = 0
 
     def delete_queue(self, queue: Queue) -> None:
@@ -53,7 +53,7 @@ class Host:
 class ExpiryTimer(Timer):
     def __init__(self, queue: Queue) -> None:
         super().__init__()
-        self.queue = queue
+        self.queue: Final = queue
 
     def fire(self) -> None:
         self.queue.resume()
@@ -63,7 +63,7 @@ class ExpiryTimer(Timer):
 class LeaseTimer(Timer):
     def __init__(self, queue: Queue) -> None:
         super().__init__()
-        self.queue = queue
+        self.queue: Final = queue
 
     def fire(self) -> None:
         self.queue.end_lease()
@@ -75,27 +75,27 @@ class Queue(QueueType):
     def __init__(
         self, host: Host, node: Node, declared: Declaration, settings: Settings, top_level: i64
     ) -> None:
-        self.host = host
+        self.host: Final = host
         self.node = node
-        self.rules = node.rules
-        self.clock = node.clock
-        self.outbox = host.outbox
+        self.rules: Final = node.rules
+        self.clock: Final = node.clock
+        self.outbox: Final = host.outbox
         self.work = node.idle_work
-        self.log = QueueLog(
+        self.log: Final = QueueLog(
             node.recorder, host.name, declared.name, priced=node.machine.priced, ranks=top_level > 0
         )
-        self.declared = declared
-        self.name = declared.name
+        self.declared: Final = declared
+        self.name: Final = declared.name
         self.settings = settings
         self.settings_number: i64 = node.clock.next_order()
-        self.bindings: dict[object, Binding] = {}
-        self.top_level = top_level
-        self.store = PriorityStore(top_level)
+        self.bindings: Final[dict[object, Binding]] = {}
+        self.top_level: Final = top_level
+        self.store: Final = PriorityStore(top_level)
         self.ready: i64 = 0
         self.ready_bytes: i64 = 0
         self.unacked: i64 = 0
-        self.consumers: list[Consumer] = []
-        self.line = RoundRobin()
+        self.consumers: Final[list[Consumer]] = []
+        self.line: Final = RoundRobin()
         self.single_active: SingleActiveConsumer | None = None
         self.guarded = True  # it may be full or down
         self.running = True

@@ -46,15 +46,15 @@ class QuorumQueue(QueueWithSuspects):
         if declared.arguments.get("x-single-active-consumer") is True:
             ranked = node.rules.quorum_ranks_consumers
             self.single_active = SingleActiveConsumer(by_priority=ranked, contested=ranked)
-        self._priorities = priorities
-        self._returned = Fifo()
+        self._priorities: Final = priorities
+        self._returned: Final = Fifo()
         self._retrying: Wheel | None = None
         self._turn: i64 = 0  # of every three messages taken, the third may be a normal one
         self._may_expire = False
-        self._counts: u8 = TWO_COUNTS if node.rules.counts_failures else ONE_COUNT
-        self._reject_publish = RejectPublish(node.clock)
+        self._counts: Final[u8] = TWO_COUNTS if node.rules.counts_failures else ONE_COUNT
+        self._reject_publish: Final = RejectPublish(node.clock)
         self._lingering: i64 = 0  # cancelled consumers and gets, which are counted while they hold messages
-        self._channels: dict[Outlet, int] = {}  # how many of its consumers each has
+        self._channels: Final[dict[Outlet, int]] = {}  # how many of its consumers each has
         self._shares_channels = False  # some channel has had two of its consumers
         self._kept: KeptLetters | None = None
         self._started_us: i64 = node.clock.now_us

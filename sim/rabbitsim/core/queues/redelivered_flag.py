@@ -9,7 +9,7 @@ come without the flag.
 from __future__ import annotations
 
 from collections import deque
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -19,10 +19,12 @@ from rabbitsim.core.messages.message import Message
 @final
 class RedeliveredFlag:
     def __init__(self) -> None:
-        self._ahead: dict[int, deque[int]] = {}  # the orders that it has yet to pass, by level
-        self._stuck: set[int] = set()  # levels with a lost message ahead; what comes after it is not kept
+        self._ahead: Final[dict[int, deque[int]]] = {}  # the orders that it has yet to pass, by level
+        self._stuck: Final[set[int]] = (
+            set()
+        )  # levels with a lost message ahead; what comes after it is not kept
         # By level, the last kept message, if lost ones lie unread behind it.
-        self._unread: dict[int, int] = {}
+        self._unread: Final[dict[int, int]] = {}
 
     def add(self, message: Message, level: i64) -> None:
         if self._unread.pop(level, None) is not None:

@@ -7,7 +7,7 @@ so nothing stops them.
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -18,8 +18,8 @@ from rabbitsim.core.time.clock import NEVER, Clock
 @final
 class RejectPublish:
     def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self.number: i64 = clock.next_order()
+        self.clock: Final = clock
+        self.number: Final[i64] = clock.next_order()
         # Enqueuers known by then are stopped. It is in the clock's order, not its time.
         self.stopped_until: i64 = -1
         self._was_low = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from rabbitsim.core.queues.consumers import Consumer
 
@@ -11,10 +11,10 @@ from rabbitsim.core.queues.consumers import Consumer
 class SingleActiveConsumer:
     def __init__(self, *, by_priority: bool, contested: bool) -> None:
         self.holder: Consumer | None = None  # not `active` while it finishes its messages before giving way
-        self._by_priority = by_priority
+        self._by_priority: Final = by_priority
         # A higher priority displaces the holder, and a wider prefetch breaks ties.
-        self._contested = contested
-        self._waiting: list[Consumer] = []
+        self._contested: Final = contested
+        self._waiting: Final[list[Consumer]] = []
 
     def join(self, consumer: Consumer) -> None:
         place = len(self._waiting)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -20,7 +20,7 @@ class PriorityStore:
 
     def __init__(self, top_level: i64) -> None:
         self.count: i64 = 0
-        self._levels = vec[Fifo | None]([None] * (top_level + 1))
+        self._levels: Final = vec[Fifo | None]([None] * (top_level + 1))
         self._occupied = vec[i64]()  # ascending; only the first `_depth` entries count
         self._depth: i64 = 0
         # By level, restored messages that belong somewhere behind its head.

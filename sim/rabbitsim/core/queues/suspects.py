@@ -30,15 +30,15 @@ class Suspects(Timer):
 
     def __init__(self, queue: QueueWithSuspects) -> None:
         super().__init__()
-        self.queue = queue
-        self.prefetch: dict[Outlet, int] = {}  # added over the consumers of each channel
+        self.queue: Final = queue
+        self.prefetch: Final[dict[Outlet, int]] = {}  # added over the consumers of each channel
         self.consumers: i64 = 0
         self.messages: list[Message] = []
         self.has_turn = False  # one of them is the single active consumer
         self.noticed = False  # the queue has had a leader since the crash
         self.logged = False  # a leader with no majority saw the crash
         self.noticed_us: i64 = 0
-        self.since_us: i64 = queue.clock.now_us
+        self.since_us: Final[i64] = queue.clock.now_us
 
     def fire(self) -> None:
         self.queue.take_back_from(self, failed=False)

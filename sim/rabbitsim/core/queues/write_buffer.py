@@ -22,8 +22,8 @@ class WriteBuffer:
     def __init__(self, clock: Clock, rules: Rules, last_order: i64) -> None:
         self.written_order = last_order  # later messages are not on disk
         self.removed: list[Message] = []  # as they still are on disk
-        self._clock = clock
-        self._rules = rules
+        self._clock: Final = clock
+        self._rules: Final = rules
         self._idle_us = rules.idle_before_writing_us
         self._last_order = last_order
         self._busy_us: i64 = clock.now_us

@@ -40,9 +40,9 @@ class QueueCounters:
     """Those of one queue name. They outlive the queue and go on if it is declared again."""
 
     def __init__(self, vhost: str, name: str, number: i32) -> None:
-        self.vhost = vhost
-        self.name = name
-        self.number = number
+        self.vhost: Final = vhost
+        self.name: Final = name
+        self.number: Final = number
         self.ready: i64 = 0
         self.unacked: i64 = 0
         self.delayed: i64 = 0
@@ -65,9 +65,9 @@ class NodeCounters:
 class History(Timer):
     def __init__(self, clock: Clock) -> None:
         super().__init__()
-        self.clock = clock
-        self.nodes: list[NodeCounters] = []
-        self.queues: list[QueueCounters] = []  # by the number that rows give
+        self.clock: Final = clock
+        self.nodes: Final[list[NodeCounters]] = []
+        self.queues: Final[list[QueueCounters]] = []  # by the number that rows give
         self.last_accepted_us: i64 = 0  # when the latest publish was taken
         self.redelivered: i64 = 0  # deliveries of messages that had been requeued
         self.delayed: i64 = 0  # held by the plugin, a wait queue, a delayed retry or a script
@@ -76,9 +76,9 @@ class History(Timer):
         self.queues_declared: i64 = 0
         self.peak_queues: i64 = 0
         self._queue_count: i64 = 0
-        self._by_name: dict[tuple[str, str], QueueCounters] = {}
+        self._by_name: Final[dict[tuple[str, str], QueueCounters]] = {}
         self._peak_delayed: i64 = 0
-        self._changed: list[QueueCounters] = []
+        self._changed: Final[list[QueueCounters]] = []
         self._start_us: i64 = 0
         self._width_us: i64 = 1000
         self.due_us = 1000

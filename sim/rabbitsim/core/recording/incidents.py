@@ -86,10 +86,10 @@ class Incident:
     """
 
     def __init__(self, kind: str, subject: str, detail: str = "", vhost: str = "/") -> None:
-        self.vhost = vhost
-        self.kind = kind
-        self.subject = subject
-        self.detail = detail
+        self.vhost: Final = vhost
+        self.kind: Final = kind
+        self.subject: Final = subject
+        self.detail: Final = detail
         self.count: i64 = 0
         self.example: i64 = UNSET  # a message number
         self.envelope = _BLANK

@@ -18,15 +18,15 @@ NOTICEABLE_LAG_US: Final = 1_000_000
 @final
 class Journal:
     def __init__(self, clock: Clock, vhosts: list[str]) -> None:
-        self.clock = clock
-        self._vhosts = vhosts  # by number
-        self.incidents: dict[tuple[str, str, str, str], Incident] = {}
-        self._by_kind: dict[str, list[Incident]] = {}
+        self.clock: Final = clock
+        self._vhosts: Final = vhosts  # by number
+        self.incidents: Final[dict[tuple[str, str, str, str], Incident]] = {}
+        self._by_kind: Final[dict[str, list[Incident]]] = {}
         self._latest = Incident("", "")  # harm comes in runs, which then need no look-up
         self._latest_vhost: i64 = 0
         # Three of each for a hop. An object for each would take a tenth of the time of a client's message.
         self._numbers = vec[i64]()
-        self._texts: list[str] = []
+        self._texts: Final[list[str]] = []
 
     @property
     def hops(self) -> list[tuple[int, int, int, str, str, str]]:

@@ -49,8 +49,8 @@ class Names:
     """Numbers for names, so that rows hold only integers."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
-        self._numbers: dict[str, int] = {}
+        self.names: Final[list[str]] = []
+        self._numbers: Final[dict[str, int]] = {}
 
     def number(self, name: str) -> i32:
         known = self._numbers.get(name)
@@ -65,10 +65,10 @@ class Ledger:
     def __init__(self) -> None:
         self._words = vec[i64]()
         self._outcomes = vec[u8]()
-        self._staged = zeros(STAGED_ROWS * ROW_WORDS)
-        self._staged_rows = zeros(STAGED_ROWS)
-        self._staged_outcomes = zeros(STAGED_ROWS)
-        self._staged_messages = vec[Message | None]([None] * STAGED_ROWS)
+        self._staged: Final = zeros(STAGED_ROWS * ROW_WORDS)
+        self._staged_rows: Final = zeros(STAGED_ROWS)
+        self._staged_outcomes: Final = zeros(STAGED_ROWS)
+        self._staged_messages: Final = vec[Message | None]([None] * STAGED_ROWS)
         self._staged_count: i64 = 0
         self._warmth: i64 = 0
         self._on_growth: Callable[[], None] | None = None
@@ -76,10 +76,10 @@ class Ledger:
         self.closed: i64 = 0
         self.scripted: i64 = 0  # messages below this number come from a script, which knows their origins
         self.origins = vec[i64]()  # of the messages that clients published, with the `ORIGIN_FIELDS`
-        self.ids: list[str | None] = []
-        self.publishers = Names()
-        self.consumers = Names()
-        self.vhosts = Names()
+        self.ids: Final[list[str | None]] = []
+        self.publishers: Final = Names()
+        self.consumers: Final = Names()
+        self.vhosts: Final = Names()
 
     def reserve(self, count: i64, *, spare: i64 = 0) -> None:
         """Before anything is published: keep row n for the first copy of scripted message n.

@@ -22,16 +22,16 @@ CROSSING_US: Final = 10_000
 class QueueLog:
     def __init__(self, recorder: Recorder, vhost: str, name: str, *, priced: bool, ranks: bool) -> None:
         self.consumed = False  # until then, what it holds with a TTL and a dead-letter exchange is delayed
-        self._name = name
-        self._clock = recorder.clock
-        self._journal = recorder.journal
-        self._history = recorder.history
-        self._consumers = recorder.ledger.consumers
+        self._name: Final = name
+        self._clock: Final = recorder.clock
+        self._journal: Final = recorder.journal
+        self._history: Final = recorder.history
+        self._consumers: Final = recorder.ledger.consumers
         self._counters = recorder.history.counters(vhost, name)
-        self._priced = priced
-        self._ranks = ranks  # it has priorities
+        self._priced: Final = priced
+        self._ranks: Final = ranks  # it has priorities
         self._overlooked_us: i64 = 0
-        self._slack_us: i64 = CROSSING_US if priced else 0
+        self._slack_us: Final[i64] = CROSSING_US if priced else 0
         self._started_us: i64 = 0
         # The head that kept later messages from expiring, and until when.
         self._blocker: i64 = UNSET

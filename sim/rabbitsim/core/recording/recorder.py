@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from rabbitsim.core.recording.history import History
 from rabbitsim.core.recording.journal import Journal
@@ -14,7 +14,7 @@ from rabbitsim.core.time.clock import Clock
 class Recorder:
     def __init__(self, clock: Clock) -> None:
         ledger = Ledger()
-        self.clock = clock
+        self.clock: Final = clock
         self.ledger = ledger
         self.journal = Journal(clock, ledger.vhosts.names)
         self.history = History(clock)

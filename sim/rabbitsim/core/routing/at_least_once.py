@@ -26,8 +26,8 @@ MOST_STUCK: Final = 32
 @final
 class Letter:
     def __init__(self, message: Message) -> None:
-        self.message = message
-        self.taken_by: list[str] = []
+        self.message: Final = message
+        self.taken_by: Final[list[str]] = []
         self.offered_us: i64 = -RETRY_US
 
 
@@ -39,11 +39,11 @@ class DeadLetterWorker(KeptLetters):
         self, queue: Queue, dead_letters: DeadLetters, awaiting_route: dict[str, DeadLetterWorker]
     ) -> None:
         super().__init__()
-        self.queue = queue
-        self.clock = queue.clock
-        self._dead_letters = dead_letters
-        self._awaiting_route = awaiting_route
-        self.waiting = Fifo()
+        self.queue: Final = queue
+        self.clock: Final = queue.clock
+        self._dead_letters: Final = dead_letters
+        self._awaiting_route: Final = awaiting_route
+        self.waiting: Final = Fifo()
         self._stuck: list[Letter] = []
         self._stuck_since_us: i64 = 0
         self._enqueuer = Enqueuer(queue.clock.next_order())

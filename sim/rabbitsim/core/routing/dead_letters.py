@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from rabbitsim.core.messages.message import UNREADABLE_DELAY, Message
 from rabbitsim.core.queues.dead_letters import Outbox, outcome_of
@@ -16,7 +16,7 @@ from rabbitsim.core.routing.router import Route, Router
 class DeadLetters(Outbox):
     def __init__(self, plugins: list[DelayPlugin]) -> None:
         super().__init__()
-        self.router = Router(plugins, self)
+        self.router: Final = Router(plugins, self)
 
     def send_on(self, message: Message) -> None:
         self.send(message, self.route(message))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
@@ -47,7 +47,7 @@ class DelayedExchanges:
 class ReleaseTimer(Timer):
     def __init__(self, plugin: DelayPlugin) -> None:
         super().__init__()
-        self.plugin = plugin
+        self.plugin: Final = plugin
 
     def fire(self) -> None:
         self.plugin.release_first()
@@ -56,13 +56,13 @@ class ReleaseTimer(Timer):
 @final
 class DelayPlugin(Recipient):
     def __init__(self, node: Node, delayed: DelayedExchanges) -> None:
-        self.node = node
-        self.clock = node.clock
-        self.history = node.history
+        self.node: Final = node
+        self.clock: Final = node.clock
+        self.history: Final = node.history
         self.wheel = Wheel()
-        self.work = PluginWork(node.machine)
+        self.work: Final = PluginWork(node.machine)
         self._log: PluginLog | None = None
-        self._delayed = delayed
+        self._delayed: Final = delayed
         self._timer = Timer()
 
     def start(self) -> None:

@@ -22,9 +22,9 @@ class Branch:
     """A node of the index of binding keys. Lookups cost nothing for the bindings that do not match."""
 
     def __init__(self, *, is_hash: bool) -> None:
-        self.is_hash = is_hash  # once reached, it goes on matching
-        self.children: dict[str, Branch] = {}
-        self.bindings: dict[object, Binding] = {}
+        self.is_hash: Final = is_hash  # once reached, it goes on matching
+        self.children: Final[dict[str, Branch]] = {}
+        self.bindings: Final[dict[object, Binding]] = {}
         self.visit: i64 = -1
 
 
@@ -33,19 +33,19 @@ class Exchange:
     def __init__(
         self, name: str, type: str, *, durable: bool, auto_delete: bool, internal: bool, arguments: Table
     ) -> None:
-        self.name = name
-        self.type = type
-        self.durable = durable
-        self.auto_delete = auto_delete
-        self.internal = internal
-        self.arguments = arguments
-        self.delays = type == DELAYED
-        self.routes_as: str = _delayed_type(arguments) if type == DELAYED else type
+        self.name: Final = name
+        self.type: Final = type
+        self.durable: Final = durable
+        self.auto_delete: Final = auto_delete
+        self.internal: Final = internal
+        self.arguments: Final = arguments
+        self.delays: Final = type == DELAYED
+        self.routes_as: Final[str] = _delayed_type(arguments) if type == DELAYED else type
         self.routes_nothing = False
         self.alternate: str | None = None
-        self.bindings: dict[object, Binding] = {}
+        self.bindings: Final[dict[object, Binding]] = {}
         self.plugin_number: i32 = -1
-        self._root = Branch(is_hash=False)
+        self._root: Final = Branch(is_hash=False)
         self._visit: i64 = 0
         self._reads_x_headers = False
 

@@ -17,8 +17,8 @@ class JointStart:
     """The worst order is taken: each node is the first, for the messages that it holds."""
 
     def __init__(self, at_us: i64) -> None:
-        self.at_us = at_us
-        self.returned: dict[Queue, list[Node]] = {}  # with the nodes that started no later than each
+        self.at_us: Final = at_us
+        self.returned: Final[dict[Queue, list[Node]]] = {}  # with the nodes that started no later than each
 
     def is_over(self, now_us: i64) -> bool:
         return now_us >= self.at_us + SPREAD_US

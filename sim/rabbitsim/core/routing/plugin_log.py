@@ -23,7 +23,7 @@ class PluginLog:
     def __init__(self, clock: Clock) -> None:
         self.stored: set[Message] = set()
         self.released: list[Message] = []  # as they still are on disk
-        self._clock = clock
+        self._clock: Final = clock
         self._size: i64 = 0
         self._since_us: i64 = 0
 

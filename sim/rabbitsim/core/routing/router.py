@@ -30,7 +30,7 @@ MOST_RECENT: Final = 1000
 @final
 class Route:
     def __init__(self, start: Exchange | None) -> None:
-        self.start = start  # None if the exchange does not exist
+        self.start: Final = start  # None if the exchange does not exist
         self.queues = vec[Queue]()
         self.delays = vec[Exchange]()  # delayed exchanges that hold the message
         self.passed: Exchange | None = None  # a delayed exchange that let it through at once
@@ -56,19 +56,19 @@ class Router(Onward):
 
     def __init__(self, plugins: list[DelayPlugin], outbox: Outbox) -> None:
         node = plugins[0].node
-        self.exchanges: dict[str, Exchange] = {}
-        self.queues: dict[str, Queue] = {}
-        self.reply_queues: dict[str, Queue] = {}  # by address
+        self.exchanges: Final[dict[str, Exchange]] = {}
+        self.queues: Final[dict[str, Queue]] = {}
+        self.reply_queues: Final[dict[str, Queue]] = {}  # by address
         self.joint_start: JointStart | None = None
-        self._rules = node.rules
-        self._clock = node.clock
-        self._ledger = node.ledger
-        self._plugins = vec[DelayPlugin](plugins)
-        self._outbox = outbox
+        self._rules: Final = node.rules
+        self._clock: Final = node.clock
+        self._ledger: Final = node.ledger
+        self._plugins: Final = vec[DelayPlugin](plugins)
+        self._outbox: Final = outbox
         self._epoch: i64 = node.clock.next_order()  # no two routers have the same
         self._routes = vec[Route]()
-        self._indexes: dict[object, int] = {}
-        self._recent: dict[object, Route] = {}
+        self._indexes: Final[dict[object, int]] = {}
+        self._recent: Final[dict[object, Route]] = {}
         self._vocabulary: Vocabulary | None = None
 
     def forget(self) -> None:

@@ -22,7 +22,7 @@ class Phrase:
     """The keys that have the same known words in the same places, up to here."""
 
     def __init__(self) -> None:
-        self.known: dict[str, Phrase] = {}
+        self.known: Final[dict[str, Phrase]] = {}
         self.unknown: Phrase | None = None
         self.kind: i64 = -1  # of those that end here
 
@@ -32,9 +32,9 @@ class Vocabulary:
     """Sorts distinct values into kinds, numbered from 0. It gives the kind of each, and an example of each kind."""
 
     def __init__(self, exchanges: list[Exchange], queues: list[str]) -> None:
-        self._keys = {"", *queues}
-        self._words: set[str] = {"*", "#"}
-        self._header_values: dict[str, set[object]] = {}
+        self._keys: Final = {"", *queues}
+        self._words: Final[set[str]] = {"*", "#"}
+        self._header_values: Final[dict[str, set[object]]] = {}
         for exchange in exchanges:
             for binding in exchange.bindings.values():
                 if exchange.routes_as == "direct":

@@ -34,10 +34,10 @@ class Option:
     """`kind` is int, text, bool, any, or the choices joined by `|`."""
 
     def __init__(self, kind: str, types: str, least: int = 0, most: int = LARGEST) -> None:
-        self.kind = kind
-        self.queue_types = types.split()
-        self.least = least
-        self.most = most
+        self.kind: Final = kind
+        self.queue_types: Final = types.split()
+        self.least: Final = least
+        self.most: Final = most
 
     def fault(self, value: object) -> str | None:
         if self.kind == "int":

@@ -31,11 +31,11 @@ class Pattern:
     """Raises ValueError for one that is not valid."""
 
     def __init__(self, text: str, step_limit: int) -> None:
-        self.text = text
-        self._unicode = text.startswith("(*UTF")
+        self.text: Final = text
+        self._unicode: Final = text.startswith("(*UTF")
         self._overruns = 0
         self._compiled = self._compile(step_limit)
-        self.literals = required_literals(text)
+        self.literals: Final = required_literals(text)
 
     def finds(self, name: str) -> bool:
         """As on a broker, running into the step limit counts as no match."""

@@ -81,12 +81,12 @@ class Policy:
         inherited: bool = False,
     ) -> None:
         """An `inherited` policy may have settings of other plugins and of older versions, which do nothing."""
-        self.name = name
-        self.pattern = pattern
-        self.definition = definition
-        self.priority = priority
-        self.apply_to = apply_to
-        self.operator = operator
+        self.name: Final = name
+        self.pattern: Final = pattern
+        self.definition: Final = definition
+        self.priority: Final = priority
+        self.apply_to: Final = apply_to
+        self.operator: Final = operator
         if apply_to not in TARGETS:
             raise _invalid(name, f"apply-to '{apply_to}' is not one of {', '.join(TARGETS)}")
         if not definition:
@@ -98,8 +98,8 @@ class Policy:
         except ValueError as error:
             raise _invalid(name, f"the pattern {pattern!r} is not a regular expression: {error}") from None
         known, retired = POLICY_KEYS[rules.version], RETIRED_POLICY_KEYS[rules.version]
-        self.retired_keys = [key for key in definition if key in retired]
-        self._options: dict[str, Option] = {}
+        self.retired_keys: Final = [key for key in definition if key in retired]
+        self._options: Final[dict[str, Option]] = {}
         for key, value in definition.items():
             option = known.get(key)
             if option is None and inherited:
@@ -120,7 +120,7 @@ class Policy:
             fault = f"{definition['max-age']!r} is not a valid max age, such as 7D"
         if fault is not None:
             raise _invalid(name, fault)
-        self.identity = (name, pattern, definition, priority, apply_to)
+        self.identity: Final = (name, pattern, definition, priority, apply_to)
 
     def matches(self, name: str, kind: str) -> bool:
         """`kind` is a queue type or EXCHANGE."""
@@ -143,13 +143,13 @@ class Policies(Mapping[str, Policy]):
     """
 
     def __init__(self, policies: Iterable[Policy] = ()) -> None:
-        self._by_name = {policy.name: policy for policy in policies}
-        self._in_order = list(self._by_name.values())
-        self._by_literal: dict[str, list[int]] = {}
+        self._by_name: Final = {policy.name: policy for policy in policies}
+        self._in_order: Final = list(self._by_name.values())
+        self._by_literal: Final[dict[str, list[int]]] = {}
         for index, policy in enumerate(self._in_order):
             for literal in policy.matcher.literals:
                 self._by_literal.setdefault(literal, []).append(index)
-        self._lengths = {len(literal) for literal in self._by_literal}
+        self._lengths: Final = {len(literal) for literal in self._by_literal}
 
     def __getitem__(self, name: str) -> Policy:
         return self._by_name[name]

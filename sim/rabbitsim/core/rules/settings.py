@@ -23,24 +23,24 @@ class Settings:
 
     def __init__(self, queue_type: str, arguments: Table, policy: Table, rules: Rules) -> None:
         quorum = queue_type == QUORUM
-        self.policy = policy
-        self.ttl_us: i64 = _duration_us("message-ttl", arguments, policy)
+        self.policy: Final = policy
+        self.ttl_us: Final[i64] = _duration_us("message-ttl", arguments, policy)
         overruled = quorum and rules.quorum_policy_sets_expiry and "expires" in policy
-        self.expires_us: i64 = _duration_us("expires", {} if overruled else arguments, policy)
-        self.consumer_timeout_us: i64 = _duration_us("consumer-timeout", arguments, policy)
-        self.max_length: i64 = lower_of("max-length", arguments, policy, NEVER)
-        self.max_bytes: i64 = lower_of("max-length-bytes", arguments, policy, NEVER)
-        self.limited: bool = self.max_length != NEVER or self.max_bytes != NEVER
+        self.expires_us: Final[i64] = _duration_us("expires", {} if overruled else arguments, policy)
+        self.consumer_timeout_us: Final[i64] = _duration_us("consumer-timeout", arguments, policy)
+        self.max_length: Final[i64] = lower_of("max-length", arguments, policy, NEVER)
+        self.max_bytes: Final[i64] = lower_of("max-length-bytes", arguments, policy, NEVER)
+        self.limited: Final[bool] = self.max_length != NEVER or self.max_bytes != NEVER
         overflow = (
             (policy.get("overflow") if quorum else None)
             or text_of("overflow", arguments, policy)
             or DROP_HEAD
         )
-        self.overflow: str = DROP_HEAD if quorum and overflow == REJECT_PUBLISH_DLX else overflow
-        self.drops_head: bool = self.overflow == DROP_HEAD
-        self.dead_letters_refusals: bool = self.overflow == REJECT_PUBLISH_DLX
-        self.dead_letter_exchange = text_of("dead-letter-exchange", arguments, policy)
-        self.dead_letter_key = text_of("dead-letter-routing-key", arguments, policy)
+        self.overflow: Final[str] = DROP_HEAD if quorum and overflow == REJECT_PUBLISH_DLX else overflow
+        self.drops_head: Final[bool] = self.overflow == DROP_HEAD
+        self.dead_letters_refusals: Final[bool] = self.overflow == REJECT_PUBLISH_DLX
+        self.dead_letter_exchange: Final = text_of("dead-letter-exchange", arguments, policy)
+        self.dead_letter_key: Final = text_of("dead-letter-routing-key", arguments, policy)
         self.at_least_once = False
         self.delivery_limit: i64 = NEVER
         self.delivery_limit_is_default = False

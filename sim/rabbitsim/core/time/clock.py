@@ -41,7 +41,7 @@ class Clock:
         self._until_us: i64 = 0
         # Told just before time passes its `due_us`. It is not an event and keeps no run alive.
         self.observer = Timer()
-        self._filler = Timer()
+        self._filler: Final = Timer()
         self._heap = vec[Timer]([self._filler])
         self._due_us = vec[i64]([NEVER])  # of each slot, so that sifting need not wait for the timers' memory
         self._size: i64 = 0

@@ -46,20 +46,20 @@ class Namespace(Host):
         dead_letters = DeadLetters(plugins)
         super().__init__(name, dead_letters)
         node = plugins[0].node
-        self.number: i32 = node.ledger.vhosts.number(name)
-        self.rules = node.rules
-        self.nodes = [plugin.node for plugin in plugins]
-        self.router = dead_letters.router
-        self.exchanges = dead_letters.router.exchanges
-        self.queues = dead_letters.router.queues
+        self.number: Final[i32] = node.ledger.vhosts.number(name)
+        self.rules: Final = node.rules
+        self.nodes: Final = [plugin.node for plugin in plugins]
+        self.router: Final = dead_letters.router
+        self.exchanges: Final = dead_letters.router.exchanges
+        self.queues: Final = dead_letters.router.queues
         self.policies = Policies()
         self.operator_policies = Policies()
         self.default_queue_type = CLASSIC
-        self._dead_letters = dead_letters
-        self._awaiting_route: dict[str, DeadLetterWorker] = {}  # by queue
-        self._exclusive: dict[object, dict[str, Queue]] = {}  # by owner
-        self._inbound: dict[str, dict[object, Binding]] = {}  # by destination exchange
-        self._applied: dict[str, object] = {}  # the identity of each queue's policies
+        self._dead_letters: Final = dead_letters
+        self._awaiting_route: Final[dict[str, DeadLetterWorker]] = {}  # by queue
+        self._exclusive: Final[dict[object, dict[str, Queue]]] = {}  # by owner
+        self._inbound: Final[dict[str, dict[object, Binding]]] = {}  # by destination exchange
+        self._applied: Final[dict[str, object]] = {}  # the identity of each queue's policies
         self._generated: i64 = 0
         for each, type in BUILT_IN.items():
             self.exchanges[each] = Exchange(
