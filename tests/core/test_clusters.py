@@ -251,7 +251,7 @@ def test_a_node_that_is_lost_for_good():
     confirming(broker, 2).basic_publish("", "q", b"m", PERSISTENT)
     broker.crash(node=1, for_good=True)
     assert list(Result.from_broker(broker).messages["outcome"]) == ["lost"]
-    with pytest.raises(InputError, match="lost for good"):
+    with pytest.raises(InputError, match="lost for ever"):
         broker.start(node=1)
 
 

@@ -203,7 +203,7 @@ def test_units_are_never_guessed(replay):
     with pytest.raises(InputError, match=r"publishers.p.at .* add `unit:`"):
         replay(content, at={"column": "at"})
     for wrong in ("d", "ms"):
-        with pytest.raises(InputError, match=r"line 2: .* absurd date.* `unit: s`"):
+        with pytest.raises(InputError, match=r"line 2: .* impossible date.* `unit: s`"):
             replay(content, at={"column": "at", "unit": wrong})
     assert replay(content, at={"column": "at", "unit": "s"}).origin == datetime(2025, 1, 13, 14, tzinfo=UTC)
     elapsed = replay(content, at={"column": "at", "unit": "ms", "elapsed": True})

@@ -212,7 +212,7 @@ class Exploring(Workload):
         command = [sys.executable, "-m", "pytest", "-s", "-p", "no:cacheprovider", "test_explored.py"]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         figures = re.search(r"explored (\d+) (\S+)", done.stdout)
-        require(done.returncode == 0 and figures is not None, "exploring did not pass a sound worker")
+        require(done.returncode == 0 and figures is not None, "exploring did not pass a correct worker")
         assert figures is not None
         watch.record(1, "run", float(figures[2]) / int(figures[1]))
 

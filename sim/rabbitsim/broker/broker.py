@@ -79,7 +79,7 @@ class Broker:
     def advance(self, duration: Duration) -> None:
         """Run the environment for some seconds, a timedelta or text such as "30min".
 
-        What falls due at the last instant is included.
+        What becomes due at the last instant is included.
         """
         self.advance_to_us(self._driver.sync() + duration_us(duration))
 
@@ -202,7 +202,7 @@ class Broker:
             number = node_number(node, cluster)
             cluster.start(number)
             if number is not None and not cluster.is_running(number):
-                raise InputError(f"node {number} was lost for good, and cannot start")
+                raise InputError(f"node {number} was lost for ever, and cannot start")
 
     def restart(self, node: int | None = None) -> None:
         """Stop one node, or all, cleanly and start again at once."""

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--quick",
         action="store_true",
-        help="smaller sizes, in under a minute; a full run takes about seven minutes",
+        help="smaller sizes, in under a minute",
     )
     add("--goals", action="store_true", help="only the cases that the goals need")
     add(

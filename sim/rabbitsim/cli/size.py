@@ -56,7 +56,9 @@ def execute(args: argparse.Namespace) -> int:
             )
             if path.endswith(_CHEAPER_WHEN_GREATER):
                 cost = f"{path.rpartition('.autoscale.')[0]}.worker_seconds"
-                print_text(f"A greater one may meet them for less: list values, and add --minimize {cost}")
+                print_text(
+                    f"A greater one may meet them at a lower cost: list values, and add --minimize {cost}"
+                )
         else:
             print_text(f"\nNo {path} that was tried meets every expectation.", "bold red")
     return 0 if document["passed"] else 1

@@ -81,7 +81,9 @@ def _print_report(report: Mapping[str, Any]) -> None:
     if outcomes["unseen"]:
         unseen = ", ".join(f"{count:,} {name}" for name, count in outcomes["unseen"].items())
         print_text(
-            f"A client cannot see these simulated ends, so they count only as vanished: {unseen}", "dim", 2
+            f"A client cannot see these simulated outcomes, so they count only as vanished: {unseen}",
+            "dim",
+            2,
         )
     print_text(f"Order of starts: {_order_text(order)}", "green" if order["identical"] else "yellow")
     for side in _SIDES if order["compared"] else ():

@@ -50,7 +50,7 @@ class Code(StrEnum):
         Topic.LOST,
         "a dead-letter exchange does not exist or has no route; or delayed messages expired in an unconsumed queue "
         "that has none",
-        "a dead-letter exchange is missing or has no route. It is a warning if that holds for only some routing keys",
+        "a dead-letter exchange is missing or has no route. It is a warning if that is true for only some routing keys",
     )
     DEAD_LETTER_CYCLE = (
         "dead-letter-cycle",
@@ -173,7 +173,7 @@ class Code(StrEnum):
     PREFETCH_HELD = (
         "prefetch-held",
         Topic.TIMES,
-        "a message was due for over a second while a worker stood idle, with its prefetch used up by messages that "
+        "a message was due for over a second while a worker was idle, with its prefetch used up by messages that "
         "it held for later; or a message that a worker was to hold expired in the queue before it was due",
     )
 
@@ -187,7 +187,7 @@ class Code(StrEnum):
         "service-loop",
         Topic.REPEATS,
         "the run was stopped, because what consumers publish comes back to them without end; or such a chain had "
-        "gone round 100 times with no delay by `until`; or a loop was making more messages on each round",
+        "gone around 100 times with no delay by `until`; or a loop was making more messages on each round",
     )
     MESSAGE_STORM = (
         "message-storm",
@@ -325,13 +325,13 @@ class Code(StrEnum):
         "prefetch-hides-backlog",
         Topic.LOAD,
         "messages waited in prefetch buffers for longer than an autoscaler's `every` and `startup`, and in the queue "
-        "they would have brought over half as many workers again",
+        "they would have brought over 50% more workers",
     )
     AUTOSCALER_LAGS_BURST = (
         "autoscaler-lags-burst",
         Topic.LOAD,
-        "delayed messages fell due at over twice their usual rate, and waited while an autoscaler added over half as "
-        "many workers again. They had been published early enough to start those ahead of them",
+        "delayed messages became due at over twice their usual rate, and waited while an autoscaler added over 50% "
+        "more workers. They had been published early enough to start those ahead of them",
     )
     WORKER_KILLED = (
         "worker-killed",

@@ -68,7 +68,7 @@ def folded(findings: Iterable[Finding]) -> list[Finding]:
     for first, *others in rest.values():
         if others:
             names = [first.object, *(finding.object for finding in others)]
-            evidence = f"{first.evidence} The same kind of finding holds for {listed(names[1:])}."
+            evidence = f"{first.evidence} The same kind of finding applies to {listed(names[1:])}."
             first = replace(first, evidence=evidence, count=len(names), details={"objects": names})
         kept.append(first)
     return kept

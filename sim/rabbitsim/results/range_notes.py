@@ -64,6 +64,6 @@ def remarks(record: Record, scenario: Scenario | None) -> list[str]:
         if consumer.autoscale and consumer.autoscale.grace_us is None and longest_us > KUBERNETES_GRACE_US:
             notes.append(
                 f"A worker of {name!r} that was scaled down took {span(longest_us)} to finish its message. "
-                "By default Kubernetes kills it after 30 s; `autoscale: {grace: 30s}` plays that."
+                "By default Kubernetes kills it after 30 s; `autoscale: {grace: 30s}` simulates that."
             )
     return notes

@@ -49,7 +49,7 @@ _EVENTS = {
     incidents.CONSUMER_TIMEOUT: "its consumer held it past the timeout of queue {place}",
     incidents.MESSAGE_STORM: "the run was stopped here, because its copies multiply without end",
     incidents.PREFETCH_HELD: "had waited while consumer {detail} held other messages for later",
-    incidents.WORKER_KILLED: "was in the hands of a worker of {detail} that was killed after being scaled down",
+    incidents.WORKER_KILLED: "was with a worker of {detail} that was killed after being scaled down",
     incidents.ENDLESS_RETRY: "the run was stopped here, because this loop does not end",
     incidents.MEMORY_ALARM: "publisher {place} had been blocked by the memory alarm",
     incidents.MISSED_HEARTBEATS: "the broker closed connection {place} for missed heartbeats, before its ack",

@@ -178,7 +178,7 @@ class TraceFormat(Section):
     clock_change: Literal["before", "after"] | None = Field(
         None, description="Which offset a local time has if it came twice or never, as the clocks changed."
     )
-    skip_rows: Count = Field(0, description="Lines to pass over at the top of the file.")
+    skip_rows: Count = Field(0, description="Lines to skip at the top of the file.")
 
 
 class Sending(Section):
@@ -189,7 +189,7 @@ class Sending(Section):
     delay: Durations | None = None
     due: Moments | None = Field(None, description="When each message is due, in place of `delay`.")
     delay_with: DelayWith = Field(default_factory=lambda: DelayWith.model_construct(name="x-delay"))
-    obsolete_at: Moments | None = Field(None, description="From then on the message is pointless.")
+    obsolete_at: Moments | None = Field(None, description="From then on the message is no longer needed.")
     obsolete_after: Lifetimes | None = Field(None, description="The same, counted from publishing.")
     priority: Priorities | None = None
     size: Sizes = Field(default_factory=lambda: Sizes.model_construct(constant=128))

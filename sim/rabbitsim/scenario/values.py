@@ -75,7 +75,7 @@ class Value(Section, Generic[T]):
     column: ColumnName | None = Field(
         None, description="A name in the header or, with none, a number from 1."
     )
-    default: T | None = Field(None, description="Stands in for an empty cell of `column`.")
+    default: T | None = Field(None, description="Used for an empty cell of `column`.")
 
     @field_validator("choice", mode="before")
     @classmethod

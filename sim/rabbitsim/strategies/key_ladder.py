@@ -71,7 +71,7 @@ class KeyLadder:
         for key in _exits(job).restored:
             if not _is_literal(key):
                 raise DoesNotApply(
-                    f"its topic exchanges would take the routing key {shown(key)} for a pattern"
+                    f"its topic exchanges would take the routing key {shown(key)} as a pattern"
                 )
             topology.queue(_restoring_queue(job, key), self._storage.arguments(job.exchange, 0, key))
         topology.bindings += self._deliveries(job, delivery)

@@ -122,7 +122,8 @@ class RealBroker(Stage):
             count = connection.channel().queue_declare(queue, passive=True).method.message_count
         # Each look would count as a failed delivery, and the queue drops a message that has too many.
         return Counted(
-            count or 0, partial(_refuse, f"show the messages of a {totals['type']} queue unharmed")
+            count or 0,
+            partial(_refuse, f"show the messages of a {totals['type']} queue without changing them"),
         )
 
     def unacked(self, queue: str, *, vhost: str | None = None) -> Sequence[HeldMessage]:

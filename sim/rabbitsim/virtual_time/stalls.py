@@ -59,7 +59,7 @@ class Stalls:
         if self._rejections > FUTILE_REJECTIONS + _REJECTIONS_PER_MESSAGE * (rows - closed):
             raise self._error(
                 f"The clock is stuck at {self._time()}: messages were rejected {self._rejections - 1:,} "
-                "times and came straight back. On a real broker this loop would spin for ever.",
+                "times and came straight back. On a real broker this loop would never end.",
                 "Reject with requeue=False, wait before each retry, or set a delivery limit.",
             )
 

@@ -167,7 +167,7 @@ def copying_x_death_on_3_13(repaired):
     return client.result()
 
 
-@shows(Code.DELAY_NEGATED, "Set `x-delay` anew")
+@shows(Code.DELAY_NEGATED, "Set a new `x-delay`")
 def copying_x_delay(repaired):
     client = Client()
     client.send(exchange="later", headers={"x-delay": 500})

@@ -206,7 +206,7 @@ def at_least_once_into_the_plugin(repaired):
     return play(**PLUGIN, queues={"wait": wait}, publishers={"app": sends("wait", delay="1s")})
 
 
-@shows(Code.UNROUTABLE, "Make the queue durable", "transient queue 'work' went in a restart")
+@shows(Code.UNROUTABLE, "Make the queue durable", "transient queue 'work' was deleted in a restart")
 def a_transient_queue_behind_the_plugin(repaired):
     publishers = {"app": sends(exchange="later", delay="1min")}
     return rabbitsim.run(

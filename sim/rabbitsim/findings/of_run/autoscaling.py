@@ -88,7 +88,7 @@ def hidden_backlog(case: Case, each: Scaled) -> Finding | None:
         len(slow),
         rows["message"][row],
         f"At {format_duration(times[worst])} queue {each.queue!r} had {visible[worst]:,} ready, while "
-        f"{were(hidden[worst])} in prefetch buffers, {effect}. That backlog called for "
+        f"{were(hidden[worst])} in prefetch buffers, {effect}. That backlog needed "
         f"{counted(int(called_for[worst]), 'worker')} of {each.name!r}, and {busy[worst]:,} had work. "
         f"Message {rows['message'][row]} waited {format_duration(started[row] - ready[row])}.",
         f"Set a prefetch of {prefetch}{' or less' * (prefetch > 1)}, so that the backlog stays in the queue. "
@@ -149,9 +149,9 @@ def late_for_bursts(case: Case) -> Findings:
             each.name,
             sum(lag.late for lag in lags),
             worst.example,
-            f"From {format_duration(worst.first_s)}, {counted(worst.late)} fell due in queue {each.queue!r} that "
+            f"From {format_duration(worst.first_s)}, {counted(worst.late)} became due in queue {each.queue!r} that "
             f"had been published at least {format_duration(worst.notice_s)} before. An autoscaler does not see "
-            f"delayed messages, so {each.name!r} met them with {counted(worst.had, 'worker')}, and only then asked "
+            f"delayed messages, so {each.name!r} had only {counted(worst.had, 'worker')} for them, and then asked "
             f"for {worst.asked:,}. Message {worst.example} waited {format_duration(worst.waited_s)}.{others}",
             f"Start the workers ahead of each such burst, as KEDA's cron trigger does; for this one, "
             f"`schedule: [{{{entry}}}]` in `autoscale`. Or spread the due times.",
@@ -160,7 +160,7 @@ def late_for_bursts(case: Case) -> Findings:
 
 
 def _known_bursts(case: Case, each: Scaled) -> Iterator[Rows]:
-    """Stretches in which far more delayed messages fell due than is usual in the run; the greatest, in order."""
+    """Stretches in which far more delayed messages became due than is usual in the run; the greatest, in order."""
     rows, width_s = each.rows, each.reaction_s
     known = rows.where((rows["due"] - rows["published"] >= width_s) & (rows["due"] <= case.end_s))
     window = (known["due"] / width_s).astype(np.int64)

@@ -68,7 +68,7 @@ def _remedy(shortfall: float, scaled: Scaled | None) -> str:
     if scaled is None:
         return f"Run at least {shortfall:,.2f} times the consumers; `rabbitsim size` finds how many."
     if _reached_max(scaled):
-        return f"Raise `max` in the autoscaler of {scaled.name!r}, which reached it; `rabbitsim size` finds how far."
+        return f"Raise `max` in the autoscaler of {scaled.name!r}, which reached it; `rabbitsim size` finds the value."
     return (
         f"Lower `backlog_per_worker` in the autoscaler of {scaled.name!r}, or raise its `min`. It stayed below its "
         "`max`, and adds workers only for messages that are ready in the queue."

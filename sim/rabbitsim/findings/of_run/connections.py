@@ -9,7 +9,7 @@ from rabbitsim.wording import counted, span, were
 
 _WITHOUT_MESSAGES = {
     incidents.IDLE: "The broker closed it, and the client finds out only when it next reads or writes.",
-    incidents.SURVIVED: "It stayed open by luck: the broker closes a connection after two to three timeouts.",
+    incidents.SURVIVED: "It stayed open only by chance: the broker closes a connection after two to three timeouts.",
 }
 
 

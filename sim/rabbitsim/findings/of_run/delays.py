@@ -86,7 +86,7 @@ def negated(case: Case) -> Findings:
             "counts as none. So a message waits only the first time.",
             "Dead-letter to a wait queue with a TTL instead, or publish each retry with a new `x-delay`."
             if worst.detail == incidents.DEAD_LETTER
-            else "Set `x-delay` anew on every publish, and do not copy it from a delivery.",
+            else "Set a new `x-delay` on every publish, and do not copy it from a delivery.",
             early_by=worst.duration_us / 1e6,
         )
 

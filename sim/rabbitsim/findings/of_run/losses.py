@@ -17,7 +17,7 @@ def unroutable(case: Case) -> Findings:
         why = f"had no route for {'it' if harm.count == 1 else 'them'}"
         remedy = "Bind a queue that matches, or give the exchange an `alternate-exchange`."
         if gone := _gone_in_restart(case, exchange, key):
-            why += f": transient queue {gone!r} went in a restart, with its bindings"
+            why += f": transient queue {gone!r} was deleted in a restart, with its bindings"
             remedy = "Make the queue durable."
         elif not exchange:
             remedy = "The default exchange routes by queue name: declare that queue, or correct the key."
@@ -58,16 +58,16 @@ def expired_queues(case: Case) -> Findings:
     for harm in case.harms(incidents.QUEUE_EXPIRED):
         worst = harm.worst
         if worst.detail == QUORUM:
-            why = "neither publishing nor redeclaring renews the lease of a quorum queue"
+            why = "neither publishing nor redeclaring counts as use of a quorum queue"
             remedy = "Remove `x-expires`, or use a classic queue and redeclare it before each publish."
         else:
-            why = "publishing does not renew it, and nobody redeclared or consumed from the queue after that"
+            why = "publishing does not count as use, and nobody redeclared or consumed from the queue after that"
             remedy = "Redeclare the queue before each publish, with `x-expires` above its TTL, or remove `x-expires`."
         yield harm.finding(
             Code.QUEUE_EXPIRED_WITH_MESSAGES,
             "error",
             f"{were(harm.count)} lost when queue {worst.subject!r} expired at {span(worst.at_us)}; an expired "
-            f"queue dead-letters nothing. Its lease was last renewed at {span(worst.renewed_us)}: {why}.",
+            f"queue dead-letters nothing. It last counted as used at {span(worst.renewed_us)}: {why}.",
             remedy,
             expired_at=worst.at_us / 1e6,
             renewed_at=worst.renewed_us / 1e6,
@@ -149,7 +149,7 @@ def cycles(case: Case) -> Findings:
     for harm in case.harms(incidents.DEAD_LETTER_CYCLE):
         remedy = (
             "Take the TTL or length limit off the work queue, so that only rejected messages enter the loop, or "
-            "dead-letter to a parking queue."
+            "dead-letter to a queue that keeps the messages."
         )
         if "x-death" in (harm.worst.headers or {}) and rules_for(case.record.version).trusts_published_deaths:
             remedy = (

@@ -134,7 +134,7 @@ def stranded(case: Case) -> Findings:
             "error",
             f"A cancelled consumer of queue {harm.worst.subject!r} still held {counted(harm.count)} when its node "
             "crashed. The queue takes them back only when it next elects a leader, after that node has returned.",
-            "Close the channel after you cancel a consumer, or answer for its messages first.",
+            "Close the channel after you cancel a consumer, or ack or reject its messages first.",
         )
 
 

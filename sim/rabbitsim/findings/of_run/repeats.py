@@ -100,7 +100,7 @@ def _remedy(case: Case, queue: str) -> str:
         return "Do the work in another thread, or ask for a heartbeat timeout of over half the longest work."
     if timeout := case.incident_at(incidents.CONSUMER_TIMEOUT, queue):
         return timeout_cause(case, timeout)[1]
-    count = "count the attempts, and park the message after the last"
+    count = "count the attempts, and after the last one move the message to a queue for failures"
     if _escapes_limit(case, queue) is not None:
         return f"Requeue with `basic.reject`, which still counts, or {count}."
     return f"Use a quorum queue with `x-delivery-limit` and a dead-letter exchange, or {count}."

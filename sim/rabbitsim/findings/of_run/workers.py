@@ -16,10 +16,11 @@ def storms(case: Case) -> Findings:
             Code.MESSAGE_STORM,
             "error",
             f"Messages multiply without end, so the run was stopped at {span(worst.at_us)}: {counted(published)} had "
-            f"become {len(case.rows):,} copies. They go round the queues {worst.detail}, and on each round an exchange "
+            f"become {len(case.rows):,} copies. They pass the queues {worst.detail}, and on each round an exchange "
             "sends a copy to every queue that is bound to it.",
             'Return each retry only to the queue that failed: through the default exchange "", with the name of '
-            "that queue as the routing key. Count the attempts, and park the message after the last.",
+            "that queue as the routing key. Count the attempts, and after the last one move the message "
+            "to a queue for failures.",
             copies=len(case.rows),
         )
 
@@ -89,7 +90,7 @@ def held_prefetch(case: Case) -> Findings:
         yield harm.finding(
             Code.PREFETCH_HELD,
             "error",
-            f"A worker of {worst.detail!r} stood idle, because {counted(worst.limit)} that it held for later used up "
+            f"A worker of {worst.detail!r} was idle, because {counted(worst.limit)} that it held for later used up "
             f"its prefetch. Meanwhile {were(harm.count)} due in queue {worst.subject!r}; message {worst.example} "
             f"waited {span(worst.duration_us)}. Celery raises its prefetch for held tasks only on classic queues "
             "of RabbitMQ 3, and only up to `worker_eta_task_limit`.",

@@ -200,7 +200,7 @@ def _cycle(loop: list[QueueView]) -> Finding:
         severity="warning",
         object=names[0],
         count=len(names),
-        evidence=f"Dead letters go round {' > '.join([*stops, stops[0]])}. Unless a consumer rejects it on the "
+        evidence=f"Dead letters go around {' > '.join([*stops, stops[0]])}. Unless a consumer rejects it on the "
         f"way, as none does in an outage, a message is dropped as a cycle {when}.",
         remedy="Take the TTL or length limit off the work queue, or send its dead letters to a queue that keeps them.",
         details={"objects": names},

@@ -38,9 +38,7 @@ def refuse_unplayable(script: Script, node: RealNode) -> None:
     scenario, arrangement = script.scenario, script.arrangement
     for index, fault in enumerate(scenario.faults):
         for key in fault.given(*_BEYOND_A_VHOST):
-            text = (
-                f"verify cannot play a {key}, which would reach beyond its virtual host. Remove this fault."
-            )
+            text = f"verify cannot play a {key}, which would act outside its virtual host. Remove this fault."
             raise scenario.error(("faults", index, key), text)
         if fault.switch:
             text = "verify cannot play a switch. Verify the scenario once with each `delay_with`."
@@ -104,7 +102,7 @@ def refuse_excess(script: Script, run: Run, node: RealNode, forecast: Forecast, 
         if growth > (room := node.ceiling_bytes - node.memory()["rss"]):
             raise InputError(
                 f"the simulation needs {growth / 1e6:,.0f} MB, and the node can spare {room / 1e6:,.0f} MB while "
-                "staying well short of its memory watermark. Use fewer messages."
+                "staying far below its memory watermark. Use fewer messages."
             )
     end_s = (script.scenario.until_us or 0) / 1e6 if forecast.cut_short else forecast.last_event_s
     length_s = max(end_s, _plugin_empty_s(run))

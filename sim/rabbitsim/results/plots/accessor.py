@@ -78,7 +78,7 @@ class Plots:
     def throughput(
         self, start: Duration | None = None, end: Duration | None = None, *, ax: Axes | None = None
     ) -> Axes:
-        """The rates at which messages were published, fell due, were acked and were dropped."""
+        """The rates at which messages were published, became due, were acked and were dropped."""
         bins = binned.Bins.over(self._rows, self._result.summary["duration"], start, end)
         return binned.throughput(self._rows, bins, self._clock, ax)
 

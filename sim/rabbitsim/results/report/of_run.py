@@ -62,7 +62,7 @@ def _pictures(result: Plottable) -> Iterator[Picture]:
         yield picture(partial(plot.lateness, by), "How long after their due time messages were started.")
         yield picture(plot.lateness_over_time, "At which times in the run messages were late.")
     yield picture(plot.backlog, "Messages that wait for their due time, and those that wait for a consumer.")
-    yield picture(plot.throughput, "A backlog grows wherever messages fall due faster than they are acked.")
+    yield picture(plot.throughput, "A backlog grows wherever messages become due faster than they are acked.")
     if _has_changing_workers(result):
         yield picture(plot.workers, "A worker costs from when it is asked for until it has gone.")
     if "memory" in summary:

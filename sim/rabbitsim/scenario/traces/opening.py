@@ -40,7 +40,7 @@ def open_traces(scenario: Scenario) -> tuple[dict[str, Trace], Clock]:
         return traces, Clock.dated(zero_us, zone or _zone_at_start(first))
     except OverflowError:
         raise scenario.error(
-            ("publishers", first.name, "at"), "the earliest time is an absurd date"
+            ("publishers", first.name, "at"), "the earliest time is an impossible date"
         ) from None
 
 

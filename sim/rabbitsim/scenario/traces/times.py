@@ -103,7 +103,7 @@ def _from_numbers(cells: Cells, unit: str, elapsed: bool, options: TraceFormat, 
         micros = np.rint((numbers - _SERIAL_OF_1970) * (unit_us // 1000)).astype(np.int64) * 1000
         return Times(cells, micros, int(_present(cells, micros).min()), True)
     likely = unix_unit(float(least), float(greatest))
-    problem = f"with `unit: {unit}` this is an absurd date"
+    problem = f"with `unit: {unit}` this is an impossible date"
     if likely:
         problem += f"; these look like Unix times with `unit: {likely}`"
     if max(float(greatest), -float(least)) * unit_us > _ABSURD_US:

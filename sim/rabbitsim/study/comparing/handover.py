@@ -149,7 +149,7 @@ def _before_an_upgrade(arrangement: VhostArrangement) -> Iterator[Step]:
     written = arrangement.declared.written
     details = [
         f"{'Operator policy' if policy.operator else 'Policy'} {shown(policy.name)}: {', '.join(keys)}."
-        + " That is all it has. Give it `queue-version: 2`, which does nothing, so that no other policy takes over."
+        + " It has no other keys. Give it `queue-version: 2`, which does nothing, so that no other policy takes over."
         * (len(keys) == len(policy.definition))
         for policy in (*written.policies.values(), *written.operator_policies.values())
         if (keys := [key for key in policy.definition if key.startswith("ha-")])

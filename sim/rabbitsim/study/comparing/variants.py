@@ -155,7 +155,7 @@ class Variants:
     def _bypass(self, name: str, onward: Onward) -> dict[str, Any]:
         if onward.exchange is None:
             raise DoesNotApply(
-                f"the messages of {name!r} wait in queues of its own, which lead to no one destination; "
+                f"the messages of {name!r} wait in queues of its own, which lead to several destinations or none; "
                 "point the publisher at where they should end up"
             )
         changes: dict[str, Any] = {"exchange": onward.exchange, "declare": []}

@@ -70,7 +70,7 @@ def rehearse(
     traffic = sample(scenario)
     if not len(traffic):
         return []
-    # Half-way through, the plugin holds the earlier messages; and a restart does most when messages fall due.
+    # Half-way through, the plugin holds the earlier messages; and a restart does most when messages become due.
     switch_at, restart_at = (f"{int(np.median(each))}us" for each in (traffic.published_us, traffic.due_us))
     switches = [
         {"at": switch_at, "switch": {"publisher": name, "delay_with": way}}

@@ -13,7 +13,7 @@ def title(document: Tree) -> str:
     replications = document["replications"]
     method = f"means of {replications:,} runs, with {100 * document['confidence']:g}% confidence intervals"
     if replications == 1:
-        method = "one run a point; --replications gives confidence intervals"
+        method = "one run for each point; --replications gives confidence intervals"
     return f"{document['name']}: {method}"
 
 

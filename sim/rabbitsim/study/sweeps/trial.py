@@ -52,7 +52,7 @@ def perform(point: Point, replication: int) -> Outcome:
 def changed_file(point: Point) -> Outcome | None:
     for path, before in point.files.items():
         if stamp(path) != before:
-            return Outcome(error=f"{path}: it changed while the runs were under way; start them again")
+            return Outcome(error=f"{path}: it changed during the runs; start them again")
     return None
 
 
