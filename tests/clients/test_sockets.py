@@ -3,6 +3,8 @@
 import asyncio
 import select
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 
@@ -115,6 +117,96 @@ def test_pikas_gevent_connection_is_refused():
 
     with pytest.raises(network.Escaped, match="through gevent"), simulated_broker():
         GeventConnection(pika.ConnectionParameters("rabbit.invalid"))
+
+
+NATIVE_CLIENT = """
+reached = []
+
+class Connection:
+    def __init__(self):
+        self.connect()
+    def connect(self):
+        reached.append("connect")
+    def publish(self):
+        reached.append("publish")
+
+class AsyncEventbus:
+    def __new__(cls):
+        reached.append("connect")
+        return super().__new__(cls)
+    publish = Connection.publish
+"""
+NATIVE_TEST = """
+import pytest
+from rabbitsim import Escaped
+from rabbitsim.testing import simulated_broker
+
+with pytest.raises(Escaped, match="through {client}"), simulated_broker():
+    from {module} import {kind}, reached  # for the first time
+    try:
+        {kind}()
+    except Exception:
+        pass
+assert not reached
+older = {kind}()
+with pytest.raises(Escaped, match="through {client}"), simulated_broker():
+    {use}
+older.publish()
+assert reached == ["connect", "publish"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("client", "module", "kind", "use"),
+    [
+        ("librabbitmq.*pyamqp://", "_librabbitmq", "Connection", "older.publish()"),
+        ("amqp_rs", "amqp_rs", "AsyncEventbus", "older.publish()"),
+        ("uamqp", "uamqp", "Connection", "Connection()"),
+    ],
+)
+def test_a_client_with_sockets_of_its_own_is_refused_by_name(tmp_path, client, module, kind, use):
+    (tmp_path / f"{module}.py").write_text(NATIVE_CLIENT)
+    (tmp_path / "app.py").write_text(NATIVE_TEST.format(client=client, module=module, kind=kind, use=use))
+    done = subprocess.run([sys.executable, tmp_path / "app.py"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.fixture
+def client(rabbitsim_broker):
+    with socket.create_connection(("rabbit.invalid", 5672)) as client:
+        yield client
+
+
+def test_a_peek_leaves_the_bytes_to_be_read(client):
+    client.sendall(b"no AMQP!")  # the answer is the right header
+    buffer = bytearray(6)
+    assert client.recv(4, socket.MSG_PEEK) == b"AMQP"
+    assert (client.recv_into(buffer, 0, socket.MSG_PEEK), buffer) == (6, b"AMQP\x00\x00")
+    assert client.recvfrom(100) == (b"AMQP\x00\x00\x09\x01", None)
+    assert client.recv(1, socket.MSG_PEEK) == b""
+
+
+@pytest.mark.skipif(not hasattr(socket, "MSG_DONTWAIT"), reason="needs MSG_DONTWAIT")
+def test_dontwait_does_not_wait(rabbitsim_broker, client):
+    with pytest.raises(BlockingIOError):
+        client.recv(1, socket.MSG_DONTWAIT)
+    assert rabbitsim_broker.now == 0
+
+
+@pytest.mark.parametrize("peek", [0, socket.MSG_PEEK])
+def test_waitall_waits_for_every_byte_or_the_end(rabbitsim_broker, client, peek):
+    client.sendall(b"AMQP\x00\x00\x09\x01")
+    start = client.recv(10_000, socket.MSG_PEEK)
+    threading.Timer(2, client.shutdown, [socket.SHUT_RDWR]).start()
+    assert (client.recv(10_000, socket.MSG_WAITALL | peek), rabbitsim_broker.now) == (start, 2)
+    assert client.recv(10_000) == (start if peek else b"")
+
+
+def test_other_flags_are_refused_by_name(client):
+    with pytest.raises(NotImplementedError, match="MSG_OOB"):
+        client.recv(1, socket.MSG_OOB)
+    with pytest.raises(NotImplementedError, match="MSG_OOB"):
+        client.send(b"!", socket.MSG_OOB)
 
 
 def test_a_thread_that_reads_on_past_the_end_lets_time_pass(rabbitsim_broker):

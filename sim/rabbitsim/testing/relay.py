@@ -65,6 +65,9 @@ class Relay:
         del self._unread[:size]
         return data
 
+    def put_back(self, data: bytes) -> None:
+        self._unread[:0] = data
+
     def readable(self) -> bool:
         self._move()
         return bool(self._unread) or self._ended

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rabbitsim.virtual_time import clocks, loops, polling, sockets, threads
+from rabbitsim.virtual_time import clocks, loops, native_clients, polling, sockets, threads
 from rabbitsim.virtual_time.network import Network
 from rabbitsim.virtual_time.patching import Functions, replaced
 
-_FUNCTIONS = Functions([*clocks.FUNCTIONS, *sockets.FUNCTIONS, *polling.FUNCTIONS, *loops.FUNCTIONS])
-_METHODS = [*threads.METHODS, *sockets.METHODS, *polling.METHODS, *loops.METHODS]
+_FUNCTIONS = Functions(
+    [*clocks.FUNCTIONS, *sockets.FUNCTIONS, *polling.FUNCTIONS, *loops.FUNCTIONS, *native_clients.FUNCTIONS]
+)
+_METHODS = [*threads.METHODS, *sockets.METHODS, *polling.METHODS, *loops.METHODS, *native_clients.METHODS]
 
 
 @contextmanager

@@ -37,6 +37,9 @@ class Pipe(Protocol):
     def receive(self, size: int) -> bytes:
         """For when it is `readable`. No bytes mean that the broker has closed it."""
 
+    def put_back(self, data: bytes) -> None:
+        """Have what was just received come again."""
+
     def readable(self) -> bool: ...
     def writable(self) -> bool: ...
 
@@ -145,10 +148,10 @@ class Network:
                 "one broker among the tests with a fixture that yields from simulated_broker()."
             )
 
-    def refuse_foreign(self, module: str) -> None:
+    def refuse_foreign(self, module: str, hint: str = "") -> None:
         self.refuse(
             f"A client tried to reach a broker through {module.partition('.')[0]}, whose sockets and clock "
-            "cannot be simulated. In tests, use Python's own sockets, and threads or asyncio's own loop."
+            f"cannot be simulated. In tests, use Python's own sockets, and threads or asyncio's own loop.{hint}"
         )
 
     def refuse(self, why: str) -> None:

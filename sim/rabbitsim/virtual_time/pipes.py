@@ -56,6 +56,9 @@ class SessionPipe:
             raise ConnectionResetError(errno.ECONNRESET, "Connection reset by peer")
         return data
 
+    def put_back(self, data: bytes) -> None:
+        self._unread, self._position = data + self._unread[self._position :], 0
+
     def readable(self) -> bool:
         return self.session.has_output or self._position < len(self._unread) or self.session.closed
 

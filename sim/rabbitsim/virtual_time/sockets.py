@@ -27,6 +27,10 @@ _REAL_TLS: dict[str, Any] = dict(vars(ssl.SSLSocket))
 _real_wrap = ssl.SSLContext._wrap_socket  # type: ignore[attr-defined]
 _real_object_write = ssl.SSLObject.write
 _FITS_BUFFER_BYTES = 16_384
+# Windows lacks some of these. The last two make no difference to what a client can see.
+_PEEK, _WAITALL, _DONTWAIT, _NOSIGNAL, _MORE = (
+    int(getattr(socket, f"MSG_{name}", 0)) for name in ("PEEK", "WAITALL", "DONTWAIT", "NOSIGNAL", "MORE")
+)
 
 
 def _pipe(sock: _Socket) -> Pipe | None:
@@ -77,10 +81,15 @@ def _connect_ex(self: _Socket, address: Any, /) -> Any:
     return 0
 
 
-def _await(sock: _Socket, task: Task, ready: Callable[[], bool], option: int) -> None:
+def _check_flags(flags: int) -> None:
+    if unknown := flags & ~(_PEEK | _WAITALL | _DONTWAIT | _NOSIGNAL | _MORE):
+        raise NotImplementedError(f"rabbitsim does not simulate the socket flag {socket.MsgFlag(unknown)!r}")
+
+
+def _await(sock: _Socket, task: Task, ready: Callable[[], bool], option: int, flags: int) -> None:
     """Block as the socket's timeout says, or else as the timeout `option` that is set on it does."""
     timeout_s = sock.gettimeout()
-    if timeout_s == 0:
+    if timeout_s == 0 or (timeout_s is None and flags & _DONTWAIT):  # with a timeout, Python itself waits
         if task.tried_in_vain:  # once is how a client finds the end of what has come; twice is a poll
             task.scheduler.give_others_a_turn(task, ready, WAITING_FOR_BROKER)
         task.tried_in_vain = True
@@ -97,6 +106,7 @@ def _await(sock: _Socket, task: Task, ready: Callable[[], bool], option: int) ->
 
 def _sending(name: str) -> StandIn:
     real = getattr(_Raw, name)
+    flags_at = 1 if name == "sendmsg" else 0
 
     def send(self: _Socket, data: Any, /, *more: Any) -> Any:
         network = Network.active
@@ -115,15 +125,32 @@ def _sending(name: str) -> StandIn:
         task = network.task()
         if task.process is not None and task.process.killed:
             raise ConnectionResetError(errno.ECONNRESET, "the worker was stopped")
+        flags = more[flags_at] if len(more) > flags_at else 0
+        if flags:
+            _check_flags(flags)
         if not pipe.writable():
-            _await(self, task, pipe.writable, socket.SO_SNDTIMEO)
+            _await(self, task, pipe.writable, socket.SO_SNDTIMEO, flags)
         pipe.send(payload := bytes(payload))
         return None if name == "sendall" else len(payload)
 
     return StandIn(_Socket, name, send)
 
 
-def _receive(sock: _Socket, pipe: Pipe, size: int) -> bytes:
+def _receive(sock: _Socket, pipe: Pipe, size: int, flags: int) -> bytes:
+    if not flags:
+        return _receive_some(sock, pipe, size, 0)
+    _check_flags(flags)
+    data = part = _receive_some(sock, pipe, size, flags)
+    if flags & _WAITALL and sock.gettimeout() is None:  # with a timeout, the real one does not block
+        with suppress(OSError):  # what has come is not lost
+            while part and len(data) < size:
+                data += (part := _receive_some(sock, pipe, size - len(data), flags))
+    if flags & _PEEK:
+        pipe.put_back(data)
+    return data
+
+
+def _receive_some(sock: _Socket, pipe: Pipe, size: int, flags: int) -> bytes:
     assert Network.active is not None
     task = Network.active.task()
     if pipe.found_nothing:
@@ -131,7 +158,7 @@ def _receive(sock: _Socket, pipe: Pipe, size: int) -> bytes:
         task.scheduler.give_others_a_turn(task, never, WAITING_FOR_BROKER)
     if not pipe.readable():
         task.uses_broker = True
-        _await(sock, task, pipe.readable, socket.SO_RCVTIMEO)
+        _await(sock, task, pipe.readable, socket.SO_RCVTIMEO, flags)
     task.tried_in_vain = False
     if not (data := pipe.receive(size)):
         if task.read_to_end is pipe:  # a client that overlooks the end reads on and on, and never waits
@@ -142,7 +169,7 @@ def _receive(sock: _Socket, pipe: Pipe, size: int) -> bytes:
 
 def _recv(self: _Socket, size: int, flags: int = 0, /) -> Any:
     if (pipe := _pipe(self)) is not None:
-        return _receive(self, pipe, size)
+        return _receive(self, pipe, size, flags)
     return _read_real(self, _Raw.recv, size, flags)
 
 
@@ -150,7 +177,7 @@ def _recv_into(self: _Socket, buffer: Any, nbytes: int = 0, flags: int = 0) -> A
     if (pipe := _pipe(self)) is None:
         return _read_real(self, _Raw.recv_into, buffer, nbytes, flags)
     view = memoryview(buffer).cast("B")
-    data = _receive(self, pipe, nbytes or len(view))
+    data = _receive(self, pipe, nbytes or len(view), flags)
     view[: len(data)] = data
     return len(data)
 
@@ -193,6 +220,8 @@ def _accept(self: _Socket) -> Any:
 
 
 def _recvfrom(self: _Socket, /, *arguments: Any) -> Any:
+    if _pipe(self) is not None:
+        return _recv(self, *arguments), None  # TCP names no sender
     return _read_real(self, _Raw.recvfrom, *arguments)
 
 
