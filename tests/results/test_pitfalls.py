@@ -131,7 +131,7 @@ def test_the_delay_queue_is_deleted_with_messages_in_it(kind, declare, why):
     finding = only(result, "queue-expired-with-messages")
     assert (finding.object, finding.count, finding.example) == ("wait", 1, 2)
     assert 120 <= finding.details["expired_at"] <= 125
-    assert "last renewed at 0 s" in finding.evidence and why in finding.evidence
+    assert "last counted as used at 0 s" in finding.evidence and why in finding.evidence
 
 
 def test_a_redeclared_classic_delay_queue_stays():
