@@ -195,6 +195,51 @@ def test_advance_spends_no_simpy_event_on_timers_that_nobody_sees():
     assert broker.env.steps < 10
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_sparing_a_delivery_its_own_event_changes_no_order(seed):
+    def log_of(watched):
+        """An event with a second callback always goes through SimPy's heap."""
+        rng, env, log = random.Random(seed), simpy.Environment(), []
+        broker = Broker(env)
+        setup = broker.channel()
+        delayed_exchange(setup)
+
+        def worker(name, channel):
+            channel.basic_qos(prefetch_count=1)
+            while True:
+                delivery = channel.receive("due")
+                if watched:
+                    delivery.callbacks.append(lambda _: None)
+                method, _, body = yield delivery
+                log.append((env.now, name, body))
+                yield env.timeout(rng.choice([0, 1]))
+                channel.basic_ack(method.delivery_tag)
+
+        for number in range(60):
+            publish_later(setup, rng.randrange(1, 80) / 2, str(number))
+            env.timeout(rng.randrange(40)).callbacks.append(lambda _: log.append((env.now, "tick")))
+        for name in "abc":
+            env.process(worker(name, broker.channel()))
+        steps = 0
+        while env.peek() < math.inf:
+            env.step()
+            steps += 1
+        return log, steps
+
+    (spared, fewer), (plain, more) = log_of(watched=False), log_of(watched=True)
+    assert (len(spared), spared) == (120, plain)
+    assert fewer < more
+
+
+def test_env_run_goes_on_after_stopping_at_a_delivery(broker):
+    channel = broker.channel()
+    delayed_exchange(channel)
+    for seconds in (5, 9):
+        publish_later(channel, seconds, str(seconds))
+    for seconds in (5, 9):
+        assert (int(broker.env.run(channel.receive("due"))[2]), broker.env.now) == (seconds, seconds)
+
+
 def test_advance_raises_a_processs_own_exception(broker):
     error = ValueError("mine")
 

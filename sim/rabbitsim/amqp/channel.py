@@ -201,7 +201,7 @@ class WireChannel(Client):
 
     def on_return(self, envelope: Envelope) -> None:
         fields = [NO_ROUTE, "NO_ROUTE", envelope.exchange, envelope.routing_key]
-        self._send_message(methods.BASIC_RETURN, fields, envelope.properties, envelope.body)
+        self._send_message(methods.BASIC_RETURN, fields, envelope.properties(), envelope.body)
 
     def on_confirm(self, sequence_number: i64, accepted: bool) -> None:
         if accepted:

@@ -24,7 +24,7 @@ class Loop:
         self.stamping = stamping
         self.stamps_ns = zeros(len(first) if stamping else 0)  # when each operation of the last phase began
         self.taken = zeros(2 * len(later))
-        envelope = Envelope("", [""], {}, b"", True)
+        envelope = Envelope("", ("",), {}, None, b"", True)
         self.messages = [Message(envelope, 0, 0, 0, 0) for _ in range(len(first))]
 
 

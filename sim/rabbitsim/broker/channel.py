@@ -234,7 +234,7 @@ class Channel:
             raise ValueError(f"this channel already receives from {queue!r}; open another channel")
 
         def register(tag: str) -> None:
-            inbox = receiver.inboxes[tag] = Inbox(self._driver.env, bool(auto_ack))
+            inbox = receiver.inboxes[tag] = Inbox(self._driver, bool(auto_ack))
             if on_message_callback is None:
                 inboxes[name] = inbox
             else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import simpy
 
-from rabbitsim.virtual_time.alarm import Listener
+from rabbitsim.virtual_time.alarm import Arrival, Listener
 
 if TYPE_CHECKING:
     from rabbitsim.broker.inbox import Inbox
@@ -20,7 +20,7 @@ class Listeners(list[Listener]):
     """
 
     __slots__ = ("event", "inbox")
-    event: simpy.Event
+    event: Arrival
     inbox: Inbox
 
     def remove(self, callback: Listener) -> None:

@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Any, Final, final
 
-import simpy
-
 from rabbitsim.broker.events import Listeners
+from rabbitsim.virtual_time.alarm import Arrival
+from rabbitsim.virtual_time.driver import Driver
 
 Delivery = Any  # (method, properties, body); as a typed tuple, mypyc would take it apart and copy it
 NOTHING: Final[Delivery] = (None, None, None)
@@ -15,17 +15,18 @@ NOTHING: Final[Delivery] = (None, None, None)
 class Inbox:
     """The client's buffer for one consumer. The oldest message goes to the oldest waiting event."""
 
-    def __init__(self, env: simpy.Environment, auto_ack: bool) -> None:
+    def __init__(self, driver: Driver, auto_ack: bool) -> None:
         self.auto_ack = auto_ack
         self.deliveries: deque[Delivery] = deque()
-        self.waiting: deque[simpy.Event] = deque()
+        self.waiting: deque[Arrival] = deque()
         self.ended = False
-        self._env = env
+        self._driver: Final = driver
         self._error: Exception | None = None
 
-    def get(self) -> simpy.Event:
+    def get(self) -> Arrival:
         """An event for the next delivery."""
-        event = simpy.Event(self._env)
+        event: Arrival = Arrival()
+        event.env = self._driver.env
         listeners = Listeners()
         listeners.inbox = self
         listeners.event = event
@@ -33,15 +34,15 @@ class Inbox:
         self.enlist(event)
         return event
 
-    def enlist(self, event: simpy.Event) -> None:
+    def enlist(self, event: Arrival) -> None:
         self.waiting.append(event)
         self.hand_out()
 
-    def withdraw(self, event: simpy.Event) -> None:
+    def withdraw(self, event: Arrival) -> None:
         if event in self.waiting:
             self.waiting.remove(event)
 
-    def give_up(self, event: simpy.Event) -> None:
+    def give_up(self, event: Arrival) -> None:
         """End the wait of `event` empty-handed, unless it is over."""
         if not event.triggered:
             self.withdraw(event)
@@ -59,7 +60,7 @@ class Inbox:
     def hand_out(self) -> None:
         waiting = self.waiting
         while self.deliveries and waiting:
-            waiting.popleft().succeed(self.deliveries.popleft())
+            self._driver.succeed(waiting.popleft(), self.deliveries.popleft())
         while self.ended and waiting:
             if self._error is None:
                 waiting.popleft().succeed(NOTHING)

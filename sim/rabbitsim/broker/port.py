@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final, final
 
-import simpy
 from pika import exceptions
 
 from rabbitsim.broker.inbox import Inbox
 from rabbitsim.broker.receiver import Receiver, pika_error
 from rabbitsim.broker.values import body_bytes, core_properties, short_string, unsigned
 from rabbitsim.core import AmqpError, Connection, Table
+from rabbitsim.virtual_time.alarm import Arrival
 from rabbitsim.virtual_time.driver import Driver
 
 _LAST_TAG: Final = 2**60
@@ -98,7 +98,7 @@ class Port:
             raise self._close_on(refusal) from None
         self._driver.arm()
 
-    def next_delivery(self, queue: object, auto_ack: object) -> simpy.Event | None:
+    def next_delivery(self, queue: object, auto_ack: object) -> Arrival | None:
         """None if there is no consumer to wait on."""
         self.enter()
         inbox = self.inboxes.get(short_string(queue, "queue"))

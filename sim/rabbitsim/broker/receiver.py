@@ -74,7 +74,7 @@ class Receiver(Client):
 
     def on_return(self, envelope: Envelope) -> None:
         method = Basic.Return(NO_ROUTE, "NO_ROUTE", envelope.exchange, envelope.routing_key)
-        returned = (method, pika_properties(envelope.properties), envelope.body)
+        returned = (method, pika_properties(envelope.properties()), envelope.body)
         if self.confirming:
             self._returned.append(ReturnedMessage(*returned))
         for callback in self.on_returned:

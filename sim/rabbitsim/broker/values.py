@@ -14,7 +14,7 @@ from pika.spec import BasicProperties
 from rabbitsim.core import fields
 
 _NUMBER_LIMITS: Final = {"delivery_mode": 255, "priority": 255, "timestamp": 2**64 - 1}
-_NO_PROPERTIES: Final = vars(BasicProperties())
+_NO_PROPERTIES: Final[dict[str, Any]] = vars(BasicProperties())
 _LONG: Final = 2**63
 _SURELY_LONG: Final = 2**60  # a bound that compiled code compares quickly
 _SURELY_SHORT: Final = 63  # characters that fit in 255 bytes whatever they are
@@ -67,7 +67,7 @@ def table(entries: object) -> dict[str, Any]:
     return {short_string(key, "a table's key"): _field(value) for key, value in entries.items()}
 
 
-def _field(value: Any) -> Any:
+def _field(value: object) -> Any:
     if type(value) is str or (type(value) is int and -_SURELY_LONG < value < _SURELY_LONG):
         return value
     if type(value) is fields.Long:  # the broker wrote it

@@ -1,7 +1,7 @@
 """Which consumed queues the copies that are still on their way will reach."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def destinations(run: Run, rows: Rows, wanted: Array) -> dict[Home, Integers]:
         envelope = message.envelope
         if (way := (vhost, exchange, key, envelope)) not in known:
             keys = envelope.keys if key is None else [key]
-            known[way] = _reached(vhost, exchange, keys, envelope.properties.get("headers"))
+            known[way] = _reached(vhost, exchange, keys, envelope.own_headers)
         for home in known[way]:
             found[home] += copies
         if not left:
@@ -57,7 +57,7 @@ def _in_broker(cluster: Cluster) -> Iterator[tuple[VirtualHost, str, str | None,
         yield cluster.vhost(each.vhost), each.exchange, None, each.message
 
 
-def _reached(vhost: VirtualHost, exchange: str, keys: list[str], headers: Table | None) -> set[Home]:
+def _reached(vhost: VirtualHost, exchange: str, keys: Sequence[str], headers: Table | None) -> set[Home]:
     """By way of any number of wait queues."""
     hops, homes = [(exchange, key) for key in keys], set()
     seen = set(hops)

@@ -68,12 +68,11 @@ class Addresses:
     def maker(self, plan: Plan, producer: Producer | None) -> Callable[[Send, bool], Address]:
         own = [] if producer is None else self._own_redeclarations(producer)
         mode, vhost = 2 if producer is None or producer.settings.persistent else 1, plan.job.vhost.name
-        bare = {"delivery_mode": mode, "headers": {}}
+        plain, no_headers = {"delivery_mode": mode}, Table()
 
         def make(send: Send, shared: bool) -> Address:
             exchange, key, headers, arguments, once = send
-            properties = {**bare, "headers": dict(headers)} if headers else bare
-            envelope = address(exchange, key, properties, b"", shared)
+            envelope = address(exchange, key, plain, dict(headers) if headers else no_headers, b"", shared)
             if arguments is None:
                 return Address(envelope, own)
             redeclaration = on_demand(exchange, key, arguments, once=once)

@@ -38,7 +38,7 @@ class SimulatedBroker(Stage, Broker):
 
     def __init__(self, calendar: Calendar, vhost: str = "/", **settings: Any) -> None:
         Broker.__init__(self, calendar, **settings)
-        self._timeline = VirtualTimeline(self._driver, self._stalls, self.cluster)
+        self._timeline = VirtualTimeline(calendar, self._driver, self._stalls, self.cluster)
         self.cluster.set_default_vhost(self._vhost_name(vhost))
         Stage.__init__(self, self._timeline, vhost)
         self._next_node: int | None = None

@@ -1,19 +1,33 @@
-"""An event of SimPy's that the driver needs. Compiled code cannot hold its class."""
+"""The events that the driver needs, and our only use of SimPy's private fields. Compiled code cannot hold them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import simpy
 
 Listener = Callable[[simpy.Event], None]
 
 
-class Alarm(simpy.Event):
-    """A timeout that can be given a priority. SimPy has none, so this is our one use of its private fields."""
+class _Unfilled(simpy.Event):
+    """Its maker sets `env` and `callbacks`. That is several times quicker than SimPy's constructor."""
+
+    __init__: Any = object.__init__
+    callbacks: Any
+
+
+class Alarm(_Unfilled):
+    """A timeout that can be given a priority. SimPy has none."""
 
     _ok = True
     _value = None
 
-    def __init__(self, env: simpy.Environment, callback: Listener) -> None:
-        # As SimPy's own timeout does, for speed, this sets the fields itself.
-        self.env = env
-        self.callbacks = [callback]
+
+class Arrival(_Unfilled):
+    """An event that the broker makes succeed."""
+
+    def happen(self, value: object) -> None:
+        """`succeed`, and the step of the environment that would follow, for an event with one callback."""
+        self._ok, self._value = True, value
+        callback = self.callbacks[0]
+        self.callbacks = None
+        callback(self)

@@ -70,7 +70,7 @@ class Calendar(simpy.Environment):
     def __init__(self) -> None:
         super().__init__()
         self.on_new_date: Callable[[float], None] = lambda _: None  # gets the Unix time of time zero
-        self._shown_us = 0
+        self.now_us = 0
         self._depth = len(time_machine.traveller_stack)
         self._setters: list[Any] = []
 
@@ -98,7 +98,7 @@ class Calendar(simpy.Environment):
         if setters + frozen != self._setters:
             self._setters = setters + frozen
             self.on_new_date(time.time() - self.now)
-        step, self._shown_us = timedelta(microseconds=now_us - self._shown_us), now_us
+        step, self.now_us = timedelta(microseconds=now_us - self.now_us), now_us
         for traveller in setters:
             traveller.shift(step)
         for factory in frozen:

@@ -15,7 +15,7 @@ import simpy
 from simpy.events import NORMAL, URGENT, EventPriority
 
 from rabbitsim.core import NEVER, Cluster
-from rabbitsim.virtual_time.alarm import Alarm, Listener
+from rabbitsim.virtual_time.alarm import Alarm, Arrival, Listener
 
 _FAR_US: Final = 1_000_000  # a wake-up this far off is left to the `Lookout`
 _LAST: Final = EventPriority(NORMAL + 1)
@@ -38,6 +38,9 @@ class Driver:
         self._horizon_us = 0  # how far the next wake-up may run ahead
         self._ahead = False
         self._deferred: list[Callable[[], object]] = []
+        self._woken_s = math.inf  # the present, during a wake-up that has no arrival yet
+        self._arrival: Arrival | None = None  # it happens at the end of this wake-up
+        self._arrival_value: object = None
 
     def restart(self) -> None:
         """The core's clock has been rewound, so time zero is now."""
@@ -46,7 +49,9 @@ class Driver:
 
     def sync(self) -> int:
         """Fire what is due, and return the time. `env.run(until=t)` leaves out the events at `t`."""
-        now_us = self._to_us(_now(self.env))
+        return self._catch_up(self._to_us(_now(self.env)))
+
+    def _catch_up(self, now_us: int) -> int:
         if now_us >= self.clock.now_us:
             self.clock.run_until(now_us)
         if self._deferred:
@@ -95,6 +100,13 @@ class Driver:
             self.clock.halt()
         else:
             trigger()
+
+    def succeed(self, arrival: Arrival, value: object) -> None:
+        """If `arrival` would be the very next event after a wake-up, it is spared its way through SimPy's heap."""
+        if self._woken_s < math.inf and _peek(self.env) > self._woken_s and len(arrival.callbacks) == 1:
+            self._woken_s, self._arrival, self._arrival_value = math.inf, arrival, value
+        else:
+            arrival.succeed(value)
 
     def wait_for_client(self) -> None:
         """For the core's callbacks: a client has something to read, so the core must not run ahead."""
@@ -160,14 +172,21 @@ class Driver:
     def _on_wake(self, event: simpy.Event) -> None:
         if event is not self._wake:
             return
-        self.clock.run_until(max(self._wake_us, self.clock.now_us))
+        self._woken_s = _now(self.env)
+        try:
+            now_us = self._catch_up(max(self._wake_us, self.clock.now_us, self._to_us(self._woken_s)))
+        finally:
+            self._woken_s = math.inf
         self._wake_us = NEVER
-        now_us = self.sync()
-        if self._horizon_us > now_us:
+        arrival, self._arrival = self._arrival, None
+        if arrival is None and self._horizon_us > now_us:
             limit_us = min(self._horizon_us, self.peek_us())
             if now_us < limit_us < NEVER:
                 self._run_ahead(limit_us)
         self.arm()
+        if arrival is not None:
+            value, self._arrival_value = self._arrival_value, None
+            arrival.happen(value)
 
     def _run_ahead(self, limit_us: int) -> None:
         self._ahead = True
@@ -224,6 +243,7 @@ def _schedule(
     delay = when - now
     if now + delay != when:  # SimPy adds the two, and users compare `env.now` with round numbers
         delay = math.nextafter(delay, math.inf if now + delay < when else -math.inf)
-    alarm = Alarm(env, callback)
+    alarm: Alarm = Alarm()
+    alarm.env, alarm.callbacks = env, [callback]
     env.schedule(alarm, priority, delay if delay > 0 else 0)
     return alarm

@@ -4,6 +4,7 @@ import math
 from typing import Protocol
 
 from rabbitsim.core import NEVER, Cluster
+from rabbitsim.virtual_time.clocks import Calendar
 from rabbitsim.virtual_time.driver import Driver
 from rabbitsim.virtual_time.real import Real
 from rabbitsim.virtual_time.stalls import Stalls
@@ -25,7 +26,7 @@ class KeepsTime(Protocol):
 class VirtualTimeline:
     """Counts from the environment's zero, which a reset of the broker does not move."""
 
-    def __init__(self, driver: Driver, stalls: Stalls, cluster: Cluster) -> None:
+    def __init__(self, calendar: Calendar, driver: Driver, stalls: Stalls, cluster: Cluster) -> None:
         self.origin_s = float(
             math.ceil(Real.monotonic())
         )  # whole, so that differences of round times are exact
@@ -34,13 +35,13 @@ class VirtualTimeline:
         self.progress = stalls.progress
         self.stalled = stalls.endless_wait
         self._driver = driver
-        self._env = driver.env
+        self._env = calendar
         self._stalls = stalls
         self._cluster = cluster
         self._hopeful_us = 0  # when something other than heartbeats was last to come
 
     def now_us(self) -> int:
-        return round(self._env.now * 1e6)
+        return self._env.now_us
 
     def finish_instant(self) -> bool:
         if self._env.peek() > self._env.now:

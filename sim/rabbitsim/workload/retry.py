@@ -93,11 +93,11 @@ class Republishing(Retries):
         """It keeps its properties and its own headers, and loses the broker's record of deaths."""
         new = old.known_successor(self._first_cause - index)
         if new is None:
-            own: Table = old.properties.get("headers") or {}
+            to = address.envelope
+            own: Table = old.own_headers or {}
             headers = {name: value for name, value in own.items() if name not in DROPPED_HEADERS}
-            headers.update(address.envelope.properties["headers"])
-            properties = {**old.properties, "headers": headers}
-            new = Envelope(address.envelope.exchange, address.envelope.keys, properties, old.body, old.shared)
+            headers.update(to.own_headers or {})
+            new = Envelope(to.exchange, to.keys, old.plain, headers, old.body, old.shared)
             new.inherit_stand_in(old)
             old.remember(self._first_cause - index, new)
         return new

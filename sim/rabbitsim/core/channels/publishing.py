@@ -38,14 +38,15 @@ def checked_envelope(
     if user is not None and user != connection.user:
         reason = f"user_id property set to '{user}' but authenticated user was '{connection.user}'"
         raise AmqpError(PRECONDITION_FAILED, reason)
-    if "expiration" in properties:
-        properties = {**properties, "expiration": str(expiration_ms(properties))}
-    headers = properties.get("headers")
+    headers: Table | None = properties.get("headers")
+    plain = properties if headers is None else {k: value for k, value in properties.items() if k != "headers"}
+    if "expiration" in plain:
+        plain = {**plain, "expiration": str(expiration_ms(plain))}
     if not rules.trusts_published_deaths or not headers or not isinstance(headers.get("x-death"), list):
-        return address(exchange, routing_key, properties, body, False)
+        return address(exchange, routing_key, plain, headers, body, False)
     deaths = [death for entry in headers["x-death"] if (death := _published_death(entry)) is not None]
-    properties = {**properties, "headers": {**headers, "x-death": [death.table() for death in deaths]}}
-    envelope = address(exchange, routing_key, properties, body, False)
+    headers = {**headers, "x-death": [death.table() for death in deaths]}
+    envelope = address(exchange, routing_key, plain, headers, body, False)
     envelope.deaths = deaths
     return envelope
 
@@ -78,10 +79,10 @@ def _published_death(entry: object) -> Death | None:
 
 
 def new_message(envelope: Envelope, connection: BaseConnection) -> Message:
-    node, properties = connection.node, envelope.properties
+    node, properties = connection.node, envelope.plain
     given = properties.get("priority")
     priority: i64 = UNSET if given is None else given
-    delay = delay_ms(properties)
+    delay = delay_ms(envelope.own_headers)
     expiration = expiration_ms(properties)
     now_us = node.clock.now_us
     # A client does not say when it wants the message; only `x-delay` shows it.
@@ -121,14 +122,13 @@ def expiration_ms(properties: Table) -> i64:
 
 def is_delayed(envelope: Envelope) -> bool:
     """Whether a delayed exchange would hold it."""
-    delay = delay_ms(envelope.properties)
+    delay = delay_ms(envelope.own_headers)
     return 0 < delay <= LONGEST_DELAY_MS or delay == UNREADABLE_DELAY
 
 
-def delay_ms(properties: Table) -> i64:
+def delay_ms(headers: Table | None) -> i64:
     """The `x-delay` header as the plugin reads it, or 0."""
-    headers = properties.get("headers")
-    value = headers.get("x-delay", 0) if headers else 0
+    value: object = 0 if headers is None else headers.get("x-delay", 0)
     if type(value) is int and -FARTHEST_MS < value < FARTHEST_MS:
         return value
     if value is None:

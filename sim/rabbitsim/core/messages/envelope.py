@@ -12,6 +12,7 @@ from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
 from rabbitsim.core.messages.fields import Long
 
 Table = dict[str, Any]
+Keys = tuple[str, ...]
 OwnAddress = Callable[[int, str], tuple[str, Table]]
 
 # Why a message was dead-lettered, as indexes into REASONS.
@@ -66,7 +67,7 @@ class Death:
 
 
 NO_DEATHS: Final[list[Death]] = []
-NO_KEYS: Final[list[str]] = []
+NO_KEYS: Final[Keys] = ()
 PRIORITY_HEADERS: Final = ["priority", "Priority", "x-priority", "x-max-priority"]
 PRIORITY_TEXTS: Final = {str(priority) for priority in range(256)}
 
@@ -78,7 +79,7 @@ class StandIn:
     `own` gives those of a message, from its number and the key that stands in. It must not refer to the broker.
     """
 
-    def __init__(self, keys: list[str], headers: Table, own: OwnAddress) -> None:
+    def __init__(self, keys: Keys, headers: Table, own: OwnAddress) -> None:
         self.keys: Final = keys
         self.headers: Final = headers
         self.own: Final = own
@@ -87,16 +88,22 @@ class StandIn:
 @final
 @mypyc_attr(acyclic=True)  # clients' messages have one each, which the cycle collector need not walk
 class Envelope:
-    """Immutable apart from its caches: a change of address or headers makes a successor."""
+    """Immutable apart from its caches: a change of address or headers makes a successor.
 
-    def __init__(self, exchange: str, keys: list[str], properties: Table, body: bytes, shared: bool) -> None:
+    The collector skips a tuple of texts, and a table that holds no other. So the headers are kept apart.
+    """
+
+    def __init__(
+        self, exchange: str, keys: Keys, plain: Table, own_headers: Table | None, body: bytes, shared: bool
+    ) -> None:
         self.exchange: Final = exchange
         self.routing_key: Final = keys[0]
         self.keys: Final = keys  # the routing key, then CC and BCC
         self.blind_keys = NO_KEYS
-        self.properties: Final = properties
+        self.plain: Final = plain  # every property but the headers
+        self.own_headers: Final = own_headers  # the publisher's
         self.body: Final = body
-        self.persistent: Final[bool] = properties.get("delivery_mode") == 2
+        self.persistent: Final[bool] = plain.get("delivery_mode") == 2
         self.deaths = NO_DEATHS  # latest first
         self.has_died = False  # otherwise any deaths came in the publisher's own header
         self.first_death: Death | None = None
@@ -115,15 +122,23 @@ class Envelope:
         self._priority_header: str | None = None
         self.stand_in: StandIn | None = None
 
+    def properties(self, headers: Table | None = None) -> Table:
+        """All of them, with the publisher's headers unless others are given."""
+        if headers is None and self.own_headers is None:
+            return self.plain
+        properties = self.plain.copy()
+        properties["headers"] = self.own_headers if headers is None else headers
+        return properties
+
     def stand_for(self, own: OwnAddress) -> None:
-        self.stand_in = StandIn(self.keys, self.properties["headers"], own)
+        self.stand_in = StandIn(self.keys, self.own_headers or {}, own)
 
     def inherit_stand_in(self, earlier: Envelope) -> None:
         self.stand_in = earlier.stand_in
 
     def address_of(self, number: int) -> tuple[str, Table | None]:
         """The routing key and the publisher's headers of one of its messages, for people to read."""
-        stand_in, headers = self.stand_in, self.properties.get("headers")
+        stand_in, headers = self.stand_in, self.own_headers
         if stand_in is None or headers is None:
             return self.routing_key, headers
         key, own = stand_in.own(number, stand_in.keys[0])
@@ -137,7 +152,7 @@ class Envelope:
         found = self._priority_header
         if found is None:
             found = ""
-            headers = self.properties.get("headers")
+            headers = self.own_headers
             for name in PRIORITY_HEADERS:
                 if headers and name in headers and str(headers[name]) in PRIORITY_TEXTS:
                     found = f"{name}: {headers[name]}"
@@ -159,8 +174,8 @@ class Envelope:
         self._last_cause = cause
         self._last_successor = successor
 
-    def _successor(self, exchange: str, keys: list[str], properties: Table) -> Envelope:
-        successor = Envelope(exchange, keys, properties, self.body, self.shared)
+    def _successor(self, exchange: str, keys: Keys, plain: Table, own_headers: Table | None) -> Envelope:
+        successor = Envelope(exchange, keys, plain, own_headers, self.body, self.shared)
         successor.blind_keys = self.blind_keys
         successor.stand_in = self.stand_in
         successor.deaths = self.deaths
@@ -171,16 +186,19 @@ class Envelope:
         return successor
 
     def without_body(self) -> Envelope:
-        return Envelope(self.exchange, self.keys, self.properties, b"", False) if self.body else self
+        return (
+            Envelope(self.exchange, self.keys, self.plain, self.own_headers, b"", False)
+            if self.body
+            else self
+        )
 
     def released(self, delay_ms: i64) -> Envelope:
         """As the delay plugin sends it on: with `x-delay` negated."""
-        properties = self.properties
-        headers = properties.get("headers")
-        if headers and "x-delay" in headers:
-            properties, headers = properties.copy(), dict(headers)
-            properties["headers"], headers["x-delay"] = headers, Long(-delay_ms)
-        return self._successor(self.exchange, self.keys, properties)
+        headers = self.own_headers
+        if headers is not None and "x-delay" in headers:
+            headers = headers.copy()
+            headers["x-delay"] = Long(-delay_ms)
+        return self._successor(self.exchange, self.keys, self.plain, headers)
 
     def dead(
         self, queue: str, reason: i64, exchange: str, key: str | None, time_s: i64, expiration_ms: i64
@@ -196,11 +214,11 @@ class Envelope:
                 deaths[0] = earlier.again()
             else:
                 deaths.append(earlier)
-        properties = self.properties
-        if "expiration" in properties:
-            properties = dict(properties)
-            del properties["expiration"]
-        successor = self._successor(exchange, self.keys if key is None else [key], properties)
+        plain = self.plain
+        if "expiration" in plain:
+            plain = plain.copy()
+            del plain["expiration"]
+        successor = self._successor(exchange, self.keys if key is None else (key,), plain, self.own_headers)
         successor.deaths = deaths
         successor.has_died = successor.just_died = True
         successor.exchange_at_death = self.exchange
@@ -211,10 +229,10 @@ class Envelope:
 
     def readdressed(self, exchange: str, key: str | None) -> Envelope:
         """A dead letter that is still with its queue follows a change of policy."""
-        keys = self.keys_at_death if key is None else [key]
+        keys: Keys = self.keys_at_death if key is None else (key,)
         if exchange == self.exchange and (keys is self.keys or keys == self.keys):
             return self
-        successor = self._successor(exchange, keys, self.properties)
+        successor = self._successor(exchange, keys, self.plain, self.own_headers)
         successor.just_died = True
         return successor
 
@@ -229,7 +247,7 @@ class Envelope:
 
     def headers(self) -> Table:
         """A new table of the publisher's headers and the broker's record of deaths."""
-        headers: Table = dict(self.properties.get("headers") or {})
+        headers: Table = dict(self.own_headers or {})
         if self.has_died:
             headers["x-death"] = [death.table() for death in self.deaths]
             self.deaths[0].summarise(headers, "x-last-death-")
@@ -239,23 +257,23 @@ class Envelope:
         return headers
 
 
-def address(exchange: str, routing_key: str, properties: Table, body: bytes, shared: bool) -> Envelope:
+def address(
+    exchange: str, routing_key: str, plain: Table, headers: Table | None, body: bytes, shared: bool
+) -> Envelope:
     """The envelope of a publish, with the extra routing keys of its CC and BCC headers."""
-    headers = properties.get("headers")
     if not headers or ("CC" not in headers and "BCC" not in headers):
-        return Envelope(exchange, [routing_key], properties, body, shared)
+        return Envelope(exchange, (routing_key,), plain, headers, body, shared)
     copied_keys, blind_keys = _listed_keys(headers, "CC"), _listed_keys(headers, "BCC")
     visible = {name: value for name, value in headers.items() if name != "BCC"}
-    keys = [routing_key, *copied_keys, *blind_keys]
-    envelope = Envelope(exchange, keys, {**properties, "headers": visible}, body, shared)
+    envelope = Envelope(exchange, (routing_key, *copied_keys, *blind_keys), plain, visible, body, shared)
     envelope.blind_keys = blind_keys
     return envelope
 
 
-def _listed_keys(headers: Table, name: str) -> list[str]:
+def _listed_keys(headers: Table, name: str) -> Keys:
     keys = headers.get(name, [])
     if not isinstance(keys, list):
         raise AmqpError(
             PRECONDITION_FAILED, f"invalid message: the {name} header must be an array of routing keys"
         )
-    return [key for key in keys if isinstance(key, str)]
+    return tuple(key for key in keys if isinstance(key, str))

@@ -127,10 +127,10 @@ class Message:
         envelope = self.envelope
         acquired: i32 = 0 if self.counts == NO_COUNT else self.returns or self.failures
         if acquired == 0 and not envelope.has_died:
-            return envelope.properties
+            return envelope.properties()
         headers = envelope.headers()
         if acquired > 0:
             headers["x-acquired-count" if self.counts == TWO_COUNTS else "x-delivery-count"] = Long(acquired)
         if self.counts == TWO_COUNTS and self.failures > 0:
             headers["x-delivery-count"] = Long(self.failures)
-        return {**envelope.properties, "headers": headers}
+        return envelope.properties(headers)

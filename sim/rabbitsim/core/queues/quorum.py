@@ -360,13 +360,13 @@ class QuorumQueue(QueueWithSuspects):
             self._turn = 0 if self._turn == 2 else self._turn + 1
         self.count_out(message)
         if self._weighs_properties:
-            self._other_bytes -= properties_size(message.envelope.properties)
+            self._other_bytes -= properties_size(message.envelope.properties())
         return message
 
     def _count_ready(self, message: Message) -> None:
         self.count_in(message)
         if self._weighs_properties:
-            self._other_bytes += properties_size(message.envelope.properties)
+            self._other_bytes += properties_size(message.envelope.properties())
 
     def take_next(self) -> Message | None:
         self._expire_heads()
@@ -417,7 +417,7 @@ class QuorumQueue(QueueWithSuspects):
     # Limits
 
     def size_of(self, message: Message) -> i64:
-        extra: i64 = properties_size(message.envelope.properties) if self._weighs_properties else 0
+        extra: i64 = properties_size(message.envelope.properties()) if self._weighs_properties else 0
         return i64(message.size) + extra
 
     def _exceeds(self, percent: i64) -> bool:

@@ -75,7 +75,7 @@ DEFAULT_LIMIT: Final = "default"
 CHOSEN_LIMIT: Final = "set"
 
 
-_BLANK: Final = Envelope("", [""], {}, b"", False)
+_BLANK: Final = Envelope("", ("",), {}, None, b"", False)
 
 
 @final

@@ -101,7 +101,7 @@ class QueueLog:
     def counting_death(self, message: Message) -> None:
         """A death is about to be written into its `x-death`."""
         envelope = message.envelope
-        headers = envelope.properties.get("headers")
+        headers = envelope.own_headers
         published = headers.get("x-death") if headers and not envelope.deaths else None
         if isinstance(published, list):
             for death in published:

@@ -89,9 +89,7 @@ class Exchange:
             return list(self.bindings.values())
         if self.routes_as == "headers":
             # Those that the broker writes take long to build, and all begin with `x-`.
-            headers = (
-                envelope.headers() if self._reads_x_headers else envelope.properties.get("headers") or {}
-            )
+            headers = envelope.headers() if self._reads_x_headers else envelope.own_headers or {}
             return [binding for binding in self.bindings.values() if binding.matches_headers(headers)]
         found: list[Binding] = []
         for key in envelope.keys:

@@ -224,7 +224,7 @@ class Router(Onward):
             delay_us = -1000 * message.delay_ms
             journal.report(incidents.DELAY_NEGATED, exchange.name, message, origin, duration_us=delay_us)
         elif message.delay_ms == 0:
-            headers = message.envelope.properties.get("headers")
+            headers = message.envelope.own_headers
             written = headers.get("x-delay") if headers else None
             if isinstance(written, Byte | Timestamp | bool) and written:
                 journal.report(incidents.DELAY_UNREAD, exchange.name, message)
