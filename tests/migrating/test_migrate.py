@@ -93,16 +93,27 @@ def test_what_is_not_simulated_is_carried_over_and_listed(shop):
     assert [each for each in after["bindings"] if each["vhost"] == "analytics"] == source["bindings"][-3:]
 
 
-def test_a_week_of_delay_is_rehearsed_in_three_stages_despite_the_operator_policy(shop):
+def test_a_week_of_delay_is_rehearsed_in_each_stage_despite_the_operator_policy(shop):
     migration, _ = shop
     own = [stage for stage in migration.rehearsal if stage.traffic == "week"]
-    assert [stage.name for stage in own] == ["the cut-over", "a rolling restart", "RabbitMQ 4.3"]
-    assert [(stage.summary["outcomes"]["acked"], stage.summary["early"]) for stage in own] == [(600, 0)] * 3
+    assert [stage.name for stage in own] == [
+        "the cut-over",
+        "declaring queues again",
+        "a rolling restart",
+        "RabbitMQ 4.3",
+    ]
+    assert [(stage.summary["outcomes"]["acked"], stage.summary["early"]) for stage in own] == [(600, 0)] * 4
     cut_over = own[0].summary
     assert 0 < cut_over["writes"] - sum(each["entered"] for each in cut_over["queues"].values()) < 310
-    assert own[2].summary["versions"]["rabbitmq"].startswith("4.3")
+    assert own[3].summary["versions"]["rabbitmq"].startswith("4.3")
     # The rehearsal had to add nothing to the files.
-    assert all(stage.summary["queues_created"] == stage.without["queues_created"] + 47 for stage in own)
+    assert {
+        stage.summary["queues_created"] - stage.without["queues_created"]
+        for stage in own
+        if stage is not own[1]
+    } == {47}
+    found = {each["code"] for stage in migration.rehearsal for each in stage.summary["findings"]}
+    assert "unsupported-in-version" not in found
     assert {stage.traffic for stage in migration.rehearsal} == {"week", "guessed traffic"}
 
 
@@ -157,7 +168,7 @@ def test_on_a_random_broker_every_queue_keeps_its_settings_and_its_messages(seed
     for section in ("exchanges", "queues", "policies", "parameters"):
         assert not named(migration.additions, section).keys() & named(source, section).keys()
     assert "x-delayed" not in json.dumps(migration.definitions)
-    assert len(migration.rehearsal) == 3 and not any(stage.problem for stage in migration.rehearsal)
+    assert len(migration.rehearsal) >= 3 and not any(stage.problem for stage in migration.rehearsal)
     assert not migration.harms or any("alternate exchange" in each for each in migration.to_settle), migration
 
 
@@ -299,7 +310,7 @@ def test_the_rehearsal_notices_the_delivery_limit_of_a_queue_that_was_mirrored()
     consumer = {"queue": "work", "fail": {"attempts": 30}, "on_failure": "reject-requeue"}
     scenario = {"name": "own", "publishers": {"shop": SHOP}, "consumers": {"worker": consumer}}
     migration = rabbitsim.migrate(old(*LATER, MIRRORED), scenario=scenario)
-    assert [stage.harm.lost for stage in migration.rehearsal] == [0, 0, 20] and not migration.passed
+    assert [stage.harm.lost for stage in migration.rehearsal] == [0, 0, 0, 20] and not migration.passed
 
 
 def test_the_rehearsal_notices_wait_queues_that_a_rolling_restart_stops():
@@ -313,6 +324,59 @@ def test_the_rehearsal_notices_wait_queues_that_a_rolling_restart_stops():
         source, scenario=scenario, strategy={"ladder": {"queue_type": "classic"}}
     ).harms
     assert "a rolling restart" in harm and "lost" in harm
+
+
+def declared_again(*entries, app=None, worker=None):
+    """That stage, for mirrored queues behind the exchange `in`."""
+    publisher = {"exchange": "in", "count": 60, "arrivals": {"every": "1s"}} | (app or {})
+    scenario = {"publishers": {"app": publisher}, "consumers": {"w": {"queue": "work"} | (worker or {})}}
+    migration = rabbitsim.migrate(old(MIRRORED, exchange("in", "fanout"), *entries), scenario=scenario)
+    stage = migration.rehearsal[1]
+    assert stage.name == "declaring queues again" and migration.passed == (
+        not stage.harmful and not stage.problem
+    )
+    return stage
+
+
+@pytest.mark.parametrize("app", [{}, {"exchange": "", "routing_key": "work", "declare": ["work"]}])
+def test_declaring_a_queue_again_pauses_its_consumers_and_keeps_its_messages(app):
+    worker = {"fail": {"attempts": 1}, "service": "100ms"}
+    stage = declared_again(queue("work", ttl=5000), binding("in", "work"), app=app, worker=worker)
+    assert (stage.summary["outcomes"]["acked"], stage.harm.phrases, stage.problem) == (60, [], "")
+    assert 12 <= stage.summary["lateness"]["max"] < 15
+    assert stage.summary["redelivered"] == stage.without["redelivered"] == 60
+
+
+def test_a_held_message_whose_expiration_ends_is_dead_lettered_as_in_its_queue():
+    entries = [queue("work"), queue("wait", dlx="", key="work"), binding("in", "wait")]
+    stage = declared_again(*entries, app={"expiration": "2s"})
+    assert (stage.summary["outcomes"]["acked"], stage.harm.phrases, stage.problem) == (60, [], "")
+
+
+def test_the_rehearsal_notices_what_the_pause_for_the_script_loses():
+    assert declared_again(queue("work"), binding("in", "work"), app={"expiration": "2s"}).harm.lost > 5
+    assert (
+        declared_again(queue("work", max_length=3), binding("in", "work"), worker={"prefetch": 1}).harm.lost
+        > 5
+    )
+    full = declared_again(queue("work", max_length=3, overflow="reject-publish"), binding("in", "work"))
+    assert "queue 'work' has no room for the 1" in full.problem
+
+
+def test_an_error_finding_that_only_the_plan_causes_is_left_to_settle():
+    scenario = {
+        "publishers": {"shop": SHOP | {"delay": {"uniform": ["1s", "5min"]}}},
+        "consumers": {"w": {"queue": "work", "prefetch": 2}},
+    }
+    migration = rabbitsim.migrate(old(*LATER), scenario=scenario, strategy="consumer-hold")
+    assert not migration.harms
+    assert any("through RabbitMQ 4.3, it causes prefetch-held" in each for each in migration.to_settle)
+
+
+def test_check_does_not_warn_of_the_additions():
+    migration = rabbitsim.migrate(old(*LATER))
+    assert "delay.unroutable" in named(migration.additions, "queues")
+    assert {each.severity for each in migration.check_after.findings} <= {"info"}
 
 
 def test_an_expectation_that_only_the_plan_misses_is_left_to_settle():
@@ -382,7 +446,7 @@ def test_names_stay_text(tmp_path):
         vhosts=[{"name": name}],
     )
     migration, plan = planned(tmp_path, source)
-    assert len(migration.rehearsal) == 3 and not migration.harms
+    assert len(migration.rehearsal) == 4 and not migration.harms
     prose = re.sub(r"^```\w+\n.*?^```$", "", plan.text, flags=re.DOTALL | re.MULTILINE)
     assert not re.search(r"(?<!\\)(<script|\[d\])|^```", prose, re.MULTILINE)
     [line] = [each for each in plan.steps()["Change the policies"][0].splitlines() if ".kept" not in each]

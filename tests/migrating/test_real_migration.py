@@ -137,6 +137,43 @@ def test_each_step_before_the_upgrade_can_be_undone(node, tmp_path):
         assert [each.method.message_count for each in declared] == [3, 3, 3]
 
 
+def test_a_message_whose_expiration_ends_while_the_script_holds_it_is_not_lost(node, tmp_path):
+    items = [
+        exchange("in", "fanout"),
+        queue("work"),
+        queue("wait", dlx="", key="work"),
+        binding("in", "wait"),
+        policy("ha", ".*", ha_mode="all"),
+    ]
+    source = export(
+        *(each | {"vhost": "held"} for each in items), vhosts=[{"name": "held"}], rabbit_version="3.13.7"
+    )
+    source["exchanges"][0]["auto_delete"] = False
+    load(node, source)
+    rabbitsim.migrate(source).save(tmp_path)
+    plan, sent = PlanText(tmp_path), []
+    (tmp_path / "replace_queues.py").write_text(plan.code("replace_queues.py"))
+
+    def send(channel):
+        channel.basic_publish(
+            "in", "", str(len(sent)), pika.BasicProperties(delivery_mode=2, expiration="2000")
+        )
+        sent.append(len(sent))
+
+    publisher = Client(node.url + "held", lambda channel: channel.confirm_delivery(), send)
+    shell(
+        node,
+        plan,
+        "".join(plan.steps()[title][0] for title in ("Change the policies", "Declare queues again")),
+    )
+    publisher.stop()
+    time.sleep(3)
+    with pika.BlockingConnection(pika.URLParameters(node.url + "held")) as connection:
+        channel = connection.channel()
+        arrived = map(int, iter(lambda: channel.basic_get("work", auto_ack=True)[2], None))
+        assert sorted(arrived) == sent and len(sent) > 100
+
+
 class Client(threading.Thread):
     """It connects again and again, until it is stopped."""
 

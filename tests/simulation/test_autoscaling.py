@@ -230,7 +230,11 @@ def test_a_chain_with_retries_loses_nothing_in_a_fault(fault, at):
     result = rabbitsim.run(described)
     messages = result.messages
     assert result.summary["outcomes"]["pending"] == 0
-    assert set(messages.query("outcome == 'acked' and consumer == 'second'").parent) == set(range(100))
+    # Retries that are overdue in classic wait queues are lost when all nodes start together.
+    lost = messages.query("outcome == 'lost'").message.tolist()
+    assert len(lost) == sum(each.count for each in result.findings if "start together" in each.evidence)
+    done = set(messages.query("outcome == 'acked' and consumer == 'second'").parent)
+    assert done == set(range(100)) - set(lost)
     assert (result.workers[["starting", "running", "down", "leaving"]] >= 0).all(axis=None)
     assert result.workers.query("consumer == 'worker'").leaving.iloc[-1] == 0
 

@@ -104,6 +104,24 @@ def test_what_is_safe_only_on_the_old_version_is_not_recommended():
     assert "not safe on RabbitMQ 4.3: 40 messages were lost" in repr(comparison)
 
 
+@pytest.mark.parametrize(
+    ("fail", "why"), [({"attempts": 30}, "it fails redelivered <= 20"), (1, "its run was cut short")]
+)
+def test_what_passes_only_on_the_old_version_is_not_recommended(fail, why):
+    """On 4.3 `basic.nack` does not count towards the delivery limit."""
+    queues = {"work": {"arguments": {"x-queue-type": "quorum"}}}
+    scenario = shop({"count": 1, "delay": "1s"}, {"fail": fail}, queues=queues, expect=["redelivered <= 20"])
+    comparison = rabbitsim.compare(scenario, ["poller"])
+    assert (comparison.meeting, comparison.recommended) == (["poller"], None)
+    assert f"On RabbitMQ 4.3, {why}" in repr(comparison)
+
+
+def test_a_line_may_name_a_queue_of_another_virtual_host():
+    lines = ["queues.far@other.copies == 0", "vhosts.other.queues.far.copies == 0"]
+    scenario = shop({"delay": "1s"}, vhosts={"other": {"queues": {"far": {}}}}, expect=lines)
+    assert rabbitsim.compare(scenario, ["poller"]).recommended == "poller"
+
+
 def test_a_twin_takes_another_name_if_an_exchange_of_the_users_has_its_own(tmp_path):
     scenario = shop(
         timed([5]), exchanges={"orders": DELAYED, "orders.plain": {}}, queues={"work": {}, "other": {}}

@@ -116,7 +116,8 @@ class Code(StrEnum):
         Topic.LOST,
         "a quorum queue with no dead-letter exchange dropped a message at its limit. It is a warning if it "
         "dead-lettered messages for failures that were not theirs, or not in this queue",
-        "messages are dropped at a limit, the default limit of 4.x applies, or 4.3 does not count `basic.nack`",
+        "messages are dropped at a limit of under a million, the default limit of 4.x applies, or 4.3 does not "
+        "count `basic.nack`",
     )
     QUEUE_OVERFLOW = (
         "queue-overflow",

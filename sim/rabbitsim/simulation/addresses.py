@@ -32,6 +32,12 @@ class Addresses:
         self._left_out = left_out
         self._on_return = on_return
         self._declared_once: dict[tuple[str, str], Redeclaration] = {}
+        self._own: dict[tuple[str, str], Redeclaration] = {}
+
+    def follow_declaration(self, vhost: str, queue: str) -> None:
+        """From now on, senders that declare this queue declare it as it is."""
+        if redeclaration := self._own.get((vhost, queue)):
+            redeclaration.queue = self._cluster.vhost(vhost).queues[queue].declared
 
     def of_plan(
         self, plan: Plan, producer: Producer | None, entry_of: Callable[[int], int] | None = None
@@ -83,14 +89,18 @@ class Addresses:
         return make
 
     def _own_redeclarations(self, producer: Producer) -> list[Redeclaration]:
-        """Of queues as they are now."""
+        """Of queues as they are at the start."""
         vhost = self._cluster.vhost(producer.vhost)
         names, queues = producer.settings.declare, vhost.queues
         for index, name in enumerate(names):
             require(self._scenario, (*producer.keys, "declare", index), "queue", name, queues, self._left_out)
         on_return = partial(self._on_return, vhost.name)
         return [
-            Redeclaration(queues[name].declared, queues[name].bindings, False, on_return) for name in names
+            self._own.setdefault(
+                (vhost.name, name),
+                Redeclaration(queues[name].declared, queues[name].bindings, False, on_return),
+            )
+            for name in names
         ]
 
 

@@ -1,7 +1,7 @@
 """Makes the scripted publishers and consumers from a scenario, its traffic and its plans."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from itertools import cycle
 
@@ -102,12 +102,20 @@ class Clients:
         """Each sender that the memory alarm holds, and the first message that it may not have sent."""
         return {each.name: each.first_unsent() for each in self.senders if each.backpressure.alarmed}
 
+    def consumers_of(self, vhost: str, queues: Collection[str]) -> list[WorkerPool]:
+        homes = ((self._queue_of(name), pool) for name, pool in self.consumers.items())
+        return [pool for (its_vhost, queue), pool in homes if its_vhost == vhost and queue in queues]
+
+    def follow_declaration(self, vhost: str, queue: str) -> None:
+        """Somebody else has declared a queue anew, and differently."""
+        self._addresses.follow_declaration(vhost, queue)
+        self._on_return(vhost, queue)
+
     def _on_return(self, vhost: str, queue: str) -> None:
         """A publisher has declared a queue that had gone."""
-        for name, pool in self.consumers.items():
-            if self._queue_of(name) == (vhost, queue):
-                self._cluster.vhost(vhost).expect_consumers(queue)
-                pool.connect()
+        for pool in self.consumers_of(vhost, [queue]):
+            self._cluster.vhost(vhost).expect_consumers(queue)
+            pool.connect()
 
     def _queue_of(self, consumer: str) -> _QueueIn:
         settings = self._scenario.consumers[consumer]

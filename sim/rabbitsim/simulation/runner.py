@@ -30,6 +30,8 @@ from rabbitsim.workload.totals import Totals
 
 Progress = Callable[[float], None]
 """Called now and then with the share of the run that is done."""
+Operator = Callable[[Cluster, Clients], None]
+"""Called before the run, to schedule what a person does during it."""
 
 STEP_S = 0.05  # of real time; between steps progress is shown and Ctrl-C is noticed
 
@@ -70,12 +72,13 @@ def simulate(
     traced: int | None = None,
     profile: Profile | None = None,
     planned: tuple[Topology, Arrangement] | None = None,
+    operator: Operator | None = None,
 ) -> Run:
     """Play `scenario`. The hops of message number `traced` are kept in the cluster's journal.
 
     With `planned`, nothing is planned, and its topology takes the place of the scenario's.
     """
-    play = partial(_simulate, scenario, traffic, progress, traced, profile, planned)
+    play = partial(_simulate, scenario, traffic, progress, traced, profile, planned, operator)
     try:
         return play(NEVER - 1 if scenario.until_us is None else scenario.until_us)
     except StormInAnInstant as storm:
@@ -90,6 +93,7 @@ def _simulate(
     traced: int | None,
     profile: Profile | None,
     planned: tuple[Topology, Arrangement] | None,
+    operator: Operator | None,
     until_us: int,
 ) -> Run:
     if profile is None:
@@ -121,6 +125,8 @@ def _simulate(
     clients = Clients(scenario, traffic, arrangement, cluster, -1 if traced is None else traced)
     clients.start()
     FaultInjector(scenario, cluster, clients, arrangement.left_out).schedule()
+    if operator is not None:
+        operator(cluster, clients)
     if scenario.until_us is not None:  # the run lasts this long, even if nothing else happens
         call_after(cluster.clock, scenario.until_us, lambda: None)
     cut_short = None

@@ -19,7 +19,7 @@ class Redeclaration:
     def __init__(
         self, queue: Declaration, bindings: list[Binding], once: bool, on_return: Callable[[str], None] | None
     ) -> None:
-        self.queue: Final = queue
+        self.queue = queue
         self.bindings: Final = bindings
         self.once: Final = once
         self.on_return: Final = on_return

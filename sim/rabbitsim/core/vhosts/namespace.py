@@ -9,7 +9,7 @@ from typing import Final, final
 from mypy_extensions import i32, i64
 
 from rabbitsim.core.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, AmqpError, named
-from rabbitsim.core.messages.envelope import Table
+from rabbitsim.core.messages.envelope import Envelope, Table
 from rabbitsim.core.messages.message import Message
 from rabbitsim.core.node import Node, has_majority
 from rabbitsim.core.queues.classic import ClassicQueue
@@ -274,6 +274,16 @@ class Namespace(Host):
             queue.node.finish(message, DELETED)
         queue.run()
         return len(messages)
+
+    def move_messages(self, queue: Queue, exchange: str) -> None:
+        queue.renew_lease()
+        for message in queue.drain():
+            old = message.envelope
+            envelope = Envelope(exchange, [old.routing_key], old.properties, old.body, False)
+            envelope.inherit_stand_in(old)
+            message.prepare(envelope, message.delay_ms, message.expiration_ms)
+            self.router.send_released(message, self.exchange(exchange), self.nodes[0].clock.now_us)
+        queue.run()
 
     def delete_queue(self, queue: Queue) -> None:
         for message in self._remove(queue):

@@ -132,6 +132,10 @@ class VirtualHost:
     def purge(self, queue: str) -> int:
         return self._namespace.purge(self._namespace.any_queue(queue))
 
+    def move_messages(self, queue: str, exchange: str) -> None:
+        """As a client that publishes each ready message there, without its `x-death`. It stays the same copy."""
+        self._namespace.move_messages(self._namespace.any_queue(queue), exchange)
+
     def set_policies(self, policies: Iterable[Policy]) -> None:
         """Add or replace these, of either kind. Every queue is looked at once, however many they are."""
         self._keep_policies([*self.policies.values(), *self.operator_policies.values(), *policies])

@@ -160,8 +160,11 @@ def _of_lease(queue: QueueView) -> Iterator[_Hazard]:
 
 def _of_delivery_limit(vhost: VirtualHost, queue: QueueView) -> Iterator[_Hazard]:
     settings, rules = queue.settings, vhost.rules
+    # 3.13 cannot lift the limit, so a million is how to say "none" to every version.
+    if settings.delivery_limit >= 1_000_000:
+        return
     # Nothing is delivered from a wait queue, so a limit that nobody chose is of no interest there.
-    if settings.delivery_limit == NEVER or (settings.delivery_limit_is_default and is_wait_queue(queue)):
+    if settings.delivery_limit_is_default and is_wait_queue(queue):
         return
     drops = settings.dead_letter_exchange is None
     limit = counted(settings.delivery_limit + 1, "delivery", "deliveries")

@@ -9,10 +9,11 @@ from rabbitsim.core import VERSIONS, rules_for
 from rabbitsim.errors import InputError, shown
 from rabbitsim.files.document import Document
 from rabbitsim.files.yaml import parse_yaml
+from rabbitsim.records.naming import Naming
 from rabbitsim.results.result import Result
 from rabbitsim.scenario import Scenario, load_scenario
 from rabbitsim.scenario.clients import DelayWith
-from rabbitsim.scenario.expect import parse_expectation
+from rabbitsim.scenario.expect import parse_expectation, passed
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.paths import split_path
 from rabbitsim.scenario.traffic import sample
@@ -21,7 +22,7 @@ from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.registry import make_strategy
 from rabbitsim.study.comparing.comparison import Comparison
 from rabbitsim.study.comparing.safety import Arrivals
-from rabbitsim.study.comparing.trial import Trial
+from rabbitsim.study.comparing.trial import Trial, failure
 from rabbitsim.study.comparing.variants import AS_WRITTEN, Variant, Variants
 
 Choice = str | Mapping[str, Any]
@@ -42,7 +43,7 @@ def compare(
     choices = None if strategies is None else read_choices(strategies)
     variants = Variants(scenario, sample(scenario))
     choices = choices or {name: DelayWith(name=name) for name in variants.names()}
-    undelayed = _arrivals(variants.undelayed())
+    undelayed = _play(variants.undelayed())[0]
     trials, skipped = {}, {}
     for done, (name, choice) in enumerate(choices.items()):
         advance = progress and partial(_advance, progress, done, len(choices))
@@ -70,24 +71,27 @@ def _tried_on_the_newest(trial: Trial, undelayed: Arrivals, plain: Variant) -> T
 
     def upgraded(variant: Variant) -> Variant:
         broker = variant.scenario.broker.model_copy(update={"version": newest, "metadata_store": None})
-        return replace(variant, scenario=variant.scenario.model_copy(update={"broker": broker, "expect": []}))
+        return replace(variant, scenario=variant.scenario.model_copy(update={"broker": broker}))
 
     if trial.variant.scenario.broker.version == newest:
         return trial
     try:
-        arrivals = _arrivals(upgraded(trial.variant))
+        arrivals, summary = _play(upgraded(trial.variant))
         # What the upgrade does by itself is not the strategy's doing.
         harm = (
             arrivals.harm_beyond(undelayed).phrases
-            and arrivals.harm_beyond(_arrivals(upgraded(plain))).phrases
+            and arrivals.harm_beyond(_play(upgraded(plain))[0]).phrases
         )
     except InputError as error:
         return replace(
             trial, changes=[*trial.changes, f"It could not be tried on RabbitMQ {newest}: {error}"]
         )
-    if not harm:
+    if harm:
+        remark = f"It is not safe on RabbitMQ {newest}: {'; '.join(harm)}."
+    elif not passed(summary):
+        remark = f"On RabbitMQ {newest}, {failure(summary)}."
+    else:
         return trial
-    remark = f"It is not safe on RabbitMQ {newest}: {'; '.join(harm)}."
     return replace(trial, versions=trial.versions[:-1], changes=[*trial.changes, remark])
 
 
@@ -121,8 +125,9 @@ def read_choices(strategies: Iterable[Choice]) -> dict[str, DelayWith]:
 
 
 @collecting_afterwards()
-def _arrivals(variant: Variant) -> Arrivals:
-    return Arrivals(Result.from_run(simulate(variant.scenario, variant.traffic)))
+def _play(variant: Variant) -> tuple[Arrivals, dict[str, Any]]:
+    result = Result.from_run(simulate(variant.scenario, variant.traffic))
+    return Arrivals(result), result.summary
 
 
 @collecting_afterwards()
@@ -164,10 +169,16 @@ def _has_queues(run: Run, line: str) -> bool:
     paths = [
         ".".join(split_path(path)) for path in (expectation.path, expectation.bound) if isinstance(path, str)
     ]
+    naming, queues = Naming.of(run.cluster), run.cluster.history.queues
     return all(
-        any(path.startswith(f"queues.{queue.name}.") for queue in run.cluster.history.queues)
+        any(
+            path.startswith(
+                (f"queues.{naming.label(each.vhost, each.name)}.", f"vhosts.{each.vhost}.queues.{each.name}.")
+            )
+            for each in queues
+        )
         for path in paths
-        if path.startswith("queues.")
+        if path.startswith("queues.") or (path.startswith("vhosts.") and ".queues." in path)
     )
 
 

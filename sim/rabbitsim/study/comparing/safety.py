@@ -96,6 +96,7 @@ class Arrivals:
         missing = sum(max(count - own.get(queue, 0), 0) for queue, count in others.items())
         lost = max(missing, self._dropped - other._dropped)
         known = {finding.code for finding in other._findings}
+        known_errors = {finding.code for finding in other._findings if finding.severity == "error"}
         return Harm(
             lost=lost,
             duplicated=int((self._copies[here] - other._copies[there]).clip(0).sum()),
@@ -106,7 +107,8 @@ class Arrivals:
             findings=[
                 finding
                 for finding in self._findings
-                if finding.code not in known and (lost or not other._dropped or finding.code not in _LOSSES)
+                if finding.code not in (known_errors if finding.severity == "error" else known)
+                and (lost or not other._dropped or finding.code not in _LOSSES)
             ],
         )
 

@@ -11,6 +11,13 @@ from rabbitsim.study.comparing.variants import Variant
 PERCENTILES = ["p50", "p90", "p99", "max"]
 
 
+def failure(summary: dict[str, Any]) -> str:
+    """Why a run does not pass, as a clause that begins with "it" or "its"."""
+    if summary["cut_short"]:
+        return f"its run was cut short, with the finding {summary['cut_short']}"
+    return f"it fails {' and '.join(verdict_text(each) for each in summary['expectations'] if not each['passed'])}"
+
+
 @dataclass(frozen=True)
 class Trial:
     """The run under one strategy."""
@@ -58,12 +65,7 @@ class Trial:
         """Why it cannot be recommended, or nothing."""
         if not self.safe:
             return " ".join([f"It is not safe: {'; '.join(self.harm.phrases)}.", *self.limits])
-        if self.passed:
-            return ""
-        if self.summary["cut_short"]:
-            return f"Its run was cut short, with the finding {self.summary['cut_short']}."
-        failed = [verdict_text(each) for each in self.summary["expectations"] if not each["passed"]]
-        return f"It fails {' and '.join(failed)}."
+        return "" if self.passed else f"I{failure(self.summary)[1:]}."
 
     @property
     def row(self) -> dict[str, Any]:

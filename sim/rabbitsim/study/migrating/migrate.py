@@ -255,14 +255,21 @@ class _Planner:
     def rehearse(
         self, plans: Mapping[str, VhostPlan], guessed: Scenario, own: Scenario | None
     ) -> list[Stage]:
-        files = Files(
-            self._file("before", self.read.vhosts),
-            self._file("during", {name: plan.during for name, plan in plans.items()}),
-            self._file("after", {name: plan.bypassed for name, plan in plans.items()}),
-        )
-        stages = rehearse(own, self.hosts, self.choice, files, self.source, self.target) if own else []
+        before = self._file("before", self.read.vhosts)
+        during = self._file("during", {name: plan.during for name, plan in plans.items()})
+        replacements = {name: queues for name, plan in plans.items() if (queues := plan.replacements)}
+
+        def stages_of(scenario: Scenario) -> list[Stage]:
+            # A scenario's publishers still name the delayed exchanges, though they send to what replaces them.
+            sending = {producer.vhost or "/" for producer in scenario.producers().values()}
+            after = {name: plan.bypassed if name in sending else plan.after for name, plan in plans.items()}
+            unreplaced = {name: plans[name].unreplaced(each) for name, each in after.items()}
+            files = Files(before, during, self._file("unreplaced", unreplaced), self._file("after", after))
+            return rehearse(scenario, self.hosts, self.choice, files, replacements, self.source, self.target)
+
+        stages = stages_of(own) if own else []
         try:
-            return stages + rehearse(guessed, self.hosts, self.choice, files, self.source, self.target)
+            return stages + stages_of(guessed)
         except InputError as error:
             self.points.append(
                 Point(None, f"The guessed traffic cannot be rehearsed, so give a scenario: {error}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,18 @@ import numpy as np
 
 from rabbitsim.core import Rules
 from rabbitsim.errors import InputError
+from rabbitsim.findings import Code
 from rabbitsim.results.display import verdict_text
 from rabbitsim.results.result import Result
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.scenario.faults import Fault
 from rabbitsim.scenario.traffic import Traffic, sample
-from rabbitsim.simulation import collecting_afterwards, simulate
+from rabbitsim.simulation import Operator, collecting_afterwards, simulate
 from rabbitsim.study.comparing.safety import Arrivals, Harm
+from rabbitsim.study.migrating import replacing
 from rabbitsim.study.migrating.traffic import Entrances, moved, new_ways
+from rabbitsim.topology import Queue
 
 NODES = 3
 DOWN_FOR = "60s"
@@ -29,6 +33,8 @@ class Files:
 
     before: Path
     during: Path
+    unreplaced: Path
+    """As `after`, but before queues are declared again."""
     after: Path
 
 
@@ -42,7 +48,7 @@ class Stage:
     """None if it could not be run."""
     harm: Harm
     problem: str = ""
-    """Why it could not be run to its end, or which of the user's expectations it is the first to miss."""
+    """Why it could not be run to its end, or the errors and missed expectations that only the plan has."""
 
     @property
     def harmful(self) -> bool:
@@ -54,6 +60,7 @@ class Stage:
             "traffic": self.traffic,
             "stage": self.name,
             **figures,
+            "problem": self.problem or None,
             "before": self.without,
             "after": self.summary,
         }
@@ -64,6 +71,7 @@ def rehearse(
     hosts: Mapping[str, Entrances],
     choice: DelayWith,
     files: Files,
+    replacements: Mapping[str, list[Queue]],
     source: Rules,
     target: Rules,
 ) -> list[Stage]:
@@ -71,22 +79,28 @@ def rehearse(
     if not len(traffic):
         return []
     # Half-way through, the plugin holds the earlier messages; and a restart does most when messages become due.
-    switch_at, restart_at = (f"{int(np.median(each))}us" for each in (traffic.published_us, traffic.due_us))
+    switch_us, busy_us = (int(np.median(each)) for each in (traffic.published_us, traffic.due_us))
     switches = [
-        {"at": switch_at, "switch": {"publisher": name, "delay_with": way}}
+        {"at": f"{switch_us}us", "switch": {"publisher": name, "delay_with": way}}
         for name, way in new_ways(scenario, hosts, choice).items()
         if name in scenario.publishers
     ]
-    restart = [{"at": restart_at, "rolling_restart": DOWN_FOR}]
+    restart = [{"at": f"{busy_us}us", "rolling_restart": DOWN_FOR}]
     cluster, new = max(scenario.broker.nodes, NODES), moved(scenario, hosts, choice)
     calm = _play(_staged(scenario, files.before, source), traffic)
     restarted = _play(_staged(scenario, files.before, source, restart, cluster), traffic)
-    stages = {
-        "the cut-over": (calm, _staged(scenario, files.during, source, switches)),
-        "a rolling restart": (restarted, _staged(new, files.after, source, restart, cluster)),
-        f"RabbitMQ {target.version}": (calm, _staged(new, files.after, target)),
-    }
-    return [_stage(name, *without, staged, traffic) for name, (without, staged) in stages.items()]
+    stages = [_stage("the cut-over", *calm, _staged(scenario, files.during, source, switches), traffic)]
+    if replacements:
+        staged, script = (
+            _staged(new, files.unreplaced, source),
+            partial(replacing.schedule, replacements, busy_us),
+        )
+        stages.append(_stage("declaring queues again", *calm, staged, traffic, script))
+    return [
+        *stages,
+        _stage("a rolling restart", *restarted, _staged(new, files.after, source, restart, cluster), traffic),
+        _stage(f"RabbitMQ {target.version}", *calm, _staged(new, files.after, target), traffic),
+    ]
 
 
 def _staged(
@@ -111,16 +125,23 @@ def _staged(
 
 
 @collecting_afterwards()
-def _play(scenario: Scenario, traffic: Traffic) -> tuple[dict[str, Any], Arrivals]:
-    result = Result.from_run(simulate(scenario, traffic))
+def _play(
+    scenario: Scenario, traffic: Traffic, operator: Operator | None = None
+) -> tuple[dict[str, Any], Arrivals]:
+    result = Result.from_run(simulate(scenario, traffic, operator=operator))
     return result.summary, Arrivals(result)
 
 
 def _stage(
-    name: str, without: dict[str, Any], before: Arrivals, scenario: Scenario, traffic: Traffic
+    name: str,
+    without: dict[str, Any],
+    before: Arrivals,
+    scenario: Scenario,
+    traffic: Traffic,
+    operator: Operator | None = None,
 ) -> Stage:
     try:
-        summary, arrivals = _play(scenario, traffic)
+        summary, arrivals = _play(scenario, traffic, operator)
     except InputError as error:
         return Stage(scenario.name, name, without, None, Harm(), f"it cannot be run: {error}")
     missed = [
@@ -128,7 +149,15 @@ def _stage(
         for old, new in zip(without["expectations"], summary["expectations"], strict=True)
         if old["passed"] and not new["passed"]
     ]
-    problem = f"it misses {' and '.join(missed)}" if missed else ""
+    harm = arrivals.harm_beyond(before)
+    errors = {
+        each.code: each
+        for each in harm.findings
+        if each.severity == "error" or each.code == Code.CONSUMER_TIMEOUT
+    }
+    problems = [f"it misses {' and '.join(missed)}"] * bool(missed)
+    problems += [f"it causes {code} ({each.evidence} {each.remedy})" for code, each in errors.items()]
+    problem = "; ".join(problems)
     if summary["cut_short"]:
         problem = f"the run was cut short, with the finding {summary['cut_short']}"
-    return Stage(scenario.name, name, without, summary, arrivals.harm_beyond(before), problem)
+    return Stage(scenario.name, name, without, summary, harm, problem)

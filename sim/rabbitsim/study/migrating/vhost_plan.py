@@ -50,6 +50,21 @@ class VhostPlan:
         return [name for name, queue in self.before.queues.items() if queues.get(name, queue) != queue]
 
     @property
+    def replacements(self) -> list[Queue]:
+        """What the script declares. An auto-delete queue goes with its consumers, which declare it again."""
+        return [
+            queue
+            for name in self.replaced_queues
+            if not (queue := self.rewritten.topology.queues[name]).auto_delete
+        ]
+
+    def unreplaced(self, topology: Topology) -> Topology:
+        """With those queues as they were."""
+        return topology.with_items(
+            [*topology.items(), *(self.before.queues[each.name] for each in self.replacements)]
+        )
+
+    @property
     def _deleted(self) -> set[tuple[str, str]]:
         return {("exchanges", way.exchange) for way in self.retirements}
 
