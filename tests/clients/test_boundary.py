@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import aio_pika
 import pika
@@ -20,7 +21,7 @@ import pytest
 from clients import apps
 from rabbitsim import Escaped, Stalled
 from rabbitsim.testing import simulated_broker
-from rabbitsim.virtual_time import network
+from rabbitsim.virtual_time import network, outside
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -255,6 +256,18 @@ def test_a_real_server_answers_in_no_virtual_time(asking):
         broker.wait_until(lambda: worker.result)
         assert (worker.result, broker.now) == (b"paid", 0)
         assert (ask(address), asyncio.run(ask_async(address)), broker.now) == (b"paid", b"paid", 0)
+
+
+def test_sockets_are_told_apart_where_they_have_no_inode(monkeypatch):
+    monkeypatch.setattr(outside, "os", SimpleNamespace(fstat=lambda _: SimpleNamespace(st_ino=0)))
+    with http_server() as address, simulated_broker() as broker:
+        for _ in range(3):  # these leave their numbers for the connection to the server
+            left, right = socket.socketpair()
+            with left, right:
+                left.send(b"a"), right.send(b"b")
+        worker = broker.start_worker(ask, address)
+        broker.advance(60)
+        assert worker.result == b"paid"
 
 
 @pytest.mark.parametrize("asking", [ask, ask_async])

@@ -82,7 +82,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     _check(args)
     broker = Broker(version=args.version, nodes=args.nodes, metadata_store=args.metadata_store)
-    asyncio.run(_serve(broker, args))
+    # Windows's usual loop reads ahead, so a request could pass a publish that was sent before it.
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        runner.run(_serve(broker, args))
 
     from rabbitsim.results.result import Result
 
@@ -165,7 +167,9 @@ async def _serve(broker: Broker, args: argparse.Namespace) -> None:
             file=sys.stderr,
             flush=True,
         )
-        await stop.wait()
+        while not stop.is_set():  # on Windows a signal does not wake the loop
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 0.5)
         http.stop()
         await http.close_all_connections()
         await server.shut_down()

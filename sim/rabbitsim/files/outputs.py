@@ -101,7 +101,7 @@ def _is_stream(path: Path) -> bool:
 
 def _write(path: Path, content: str | Writer) -> None:
     if isinstance(content, str):
-        path.write_text(content, encoding="utf-8")
+        path.write_text(content, encoding="utf-8", newline="\n")  # on Windows too, for shell commands
     else:
         content(path)
 

@@ -241,9 +241,9 @@ def pump(connections: Sequence[Connection], wait_s: float) -> float:
     for connection in had_output:
         connection.flush()
     # Unlike poll and epoll, select takes timeouts finer than a millisecond.
-    began_s = time.monotonic()
+    began_s = time.perf_counter()
     readable = select.select(connections, had_output, [], max(wait_s, 0))[0]
-    waited_s = time.monotonic() - began_s
+    waited_s = time.perf_counter() - began_s
     for connection in readable:
         connection.read()
     for connection in () if readable else connections:

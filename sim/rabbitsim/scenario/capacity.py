@@ -1,6 +1,7 @@
 """How many messages a run can have: the fixed limit, and what fits in this process's memory."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def check_capacity(count: float) -> None:
 
 def memory_bytes() -> float:
     """The least that the machine, a container and `ulimit -v` allow, as far as the system tells."""
-    if os.name != "posix":
+    if sys.platform == "win32":
         return float("inf")
     import resource
 

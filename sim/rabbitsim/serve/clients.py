@@ -49,7 +49,7 @@ class Clients:
             self._selector.unregister(client.descriptor)
 
     def stir(self) -> None:
-        self.stirred_s = time.monotonic()
+        self.stirred_s = time.perf_counter()
         self.stirred.set()
 
     async def read_what_was_sent(self) -> None:

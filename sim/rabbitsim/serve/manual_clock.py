@@ -71,12 +71,12 @@ class ManualClock:
             clock, stirred = self._clock, self._clients.stirred
             until_us = clock.now_us + by_us
             left_behind = await self._let_clients_answer(waits, self._unwritten_s(waits))
-            turn_ends_s = time.monotonic() + TURN_S
+            turn_ends_s = time.perf_counter() + TURN_S
             while (due_us := clock.next_due_us()) <= until_us:
                 clock.run_until(due_us)
-                if stirred.is_set() or time.monotonic() > turn_ends_s:
+                if stirred.is_set() or time.perf_counter() > turn_ends_s:
                     left_behind += await self._let_clients_answer(waits, 0)
-                    turn_ends_s = time.monotonic() + TURN_S
+                    turn_ends_s = time.perf_counter() + TURN_S
             clock.run_until(until_us)
             return left_behind
 
@@ -97,7 +97,7 @@ class ManualClock:
         through, while a message that is requeued for ever holds the clock only once.
         """
         clients = self._clients
-        began_s = progress_s = time.monotonic()
+        began_s = progress_s = time.perf_counter()
         least_backlog = self._backlog()
         quiet_s = at_least_s
         while True:
@@ -106,7 +106,7 @@ class ManualClock:
             if self._stopped:
                 raise Interrupted
             clients.stirred.clear()
-            now_s = time.monotonic()
+            now_s = time.perf_counter()
             if (backlog := self._backlog()) < least_backlog:
                 least_backlog, progress_s = backlog, now_s
             if any(channel.next_tag != self._next_tags.get(channel, 1) for channel in self._channels()):

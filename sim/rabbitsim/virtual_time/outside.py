@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ PATIENCE_S = 5.0  # real seconds; what takes longer is taken to be about other b
 # An event loop watches its idle connections too, so after a read nothing shows whether more is to come.
 REST_OF_ANSWER_S = 0.25
 _PAUSE_S = 0.0005
+_TCPS_LISTEN = b"\x01"
 
 
 @dataclass
@@ -51,6 +53,10 @@ class Outside:
         peer = self._peer(fd)
         peer.patience_s, peer.give_up_s, peer.was_asked = patience_s, None, False
         return peer
+
+    def forget(self, fd: int) -> None:
+        """It is closed. Where sockets have no inode, nothing else would show that the number is used again."""
+        self._peers.pop(fd, None)
 
     def is_elsewhere(self, fd: int) -> bool:
         """Whether the other end takes no turns."""
@@ -102,7 +108,7 @@ class Outside:
         view = socket.SocketType(fileno=fd)
         try:
             ends = [view.getsockname()]
-            if view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            if _is_listening(view):
                 self._served_ports.update(end[1] for end in ends if isinstance(end, tuple))
                 return None
             with suppress(OSError):  # it is still connecting
@@ -111,3 +117,11 @@ class Outside:
             view.detach()
         is_pair = not any(ends)  # as an event loop has, to wake itself
         return None if is_pair else tuple(end[1] for end in ends if isinstance(end, tuple))
+
+
+def _is_listening(sock: socket.SocketType) -> bool:
+    if sys.platform == "darwin":  # it refuses SO_ACCEPTCONN, but the first byte of this is the state of TCP
+        with suppress(OSError):
+            return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONNECTION_INFO, 1) == _TCPS_LISTEN
+        return False
+    return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))

@@ -242,6 +242,8 @@ def _shutdown(self: _Socket, how: int, /) -> None:
 def _close(self: _Socket) -> None:
     if Network.active is not None and _pipe(self) is not None:
         Network.active.close(self.fileno())
+    elif Network.active is not None:
+        Network.active.scheduler.outside.forget(self.fileno())
     _real_close(self)
 
 

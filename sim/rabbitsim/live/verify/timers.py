@@ -17,7 +17,7 @@ class Timers:
         self._order = count()
 
     def start(self) -> None:
-        self._zero_s = time.monotonic()
+        self._zero_s = time.perf_counter()
 
     def at(self, time_s: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._actions, (time_s, next(self._order), action))
@@ -25,7 +25,7 @@ class Timers:
     def read_s(self) -> float:
         """Read the clock into `now_s`."""
         if self._zero_s is not None:
-            self.now_s = time.monotonic() - self._zero_s
+            self.now_s = time.perf_counter() - self._zero_s
         return self.now_s
 
     def run_due(self) -> None:
