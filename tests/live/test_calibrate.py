@@ -7,7 +7,7 @@ from rabbitsim.calibration import load_scenario_for
 from rabbitsim.cli.main import main
 from rabbitsim.live import calibrate
 from rabbitsim.live.client_load import ClientLoad
-from rabbitsim.live.load import Trial, measure_load
+from rabbitsim.live.load import LoadTrial, measure_load
 from rabbitsim.live.node import RealNode
 from rabbitsim.live.sandbox import Sandbox
 from rabbitsim.profiles import load_profile
@@ -69,7 +69,7 @@ def test_loads_fit_a_small_node_and_doubts_are_noted(broker, monkeypatch):
         counts.append(load["count"])
         drain_s = 2 ** next(drains) if load.get("max_priority") == 255 else 1
         limit = "the client was busy" if load.get("persistent") is False else None
-        return Trial({"publish_s": 0.001, "drain_s": drain_s, "memory_growth_mb": 1}, limit)
+        return LoadTrial({"publish_s": 0.001, "drain_s": drain_s, "memory_growth_mb": 1}, limit)
 
     monkeypatch.setattr(calibrate, "_try", pretend)
     broker.figures["mem_limit"] = 500 * MB

@@ -4,7 +4,7 @@ import pytest
 
 import rabbitsim
 from rabbitsim import InputError
-from rabbitsim.scenario.clock import NEVER
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_dates_as_databases_and_logs_write_them(replay, first, second, seconds):
 def test_a_zero_date_means_never(replay, unset):
     rows = f"at,paid\n2025-01-31,{unset}\n2025-01-31,2025-01-31 00:00:01\n"
     traffic = replay(rows, at={"column": "at"}, obsolete_at={"column": "paid"})
-    assert traffic.obsolete_at_us.tolist() == [NEVER, 1_000_000]
+    assert traffic.obsolete_at_us.tolist() == [NEVER_OBSOLETE, 1_000_000]
 
 
 @pytest.mark.parametrize(("overdue", "unit"), [("-5s", {}), ("-00:00:05", {}), ("-5", {"unit": "s"})])

@@ -8,7 +8,8 @@ from rabbitsim import InputError
 from rabbitsim.profiles import load_profile
 from rabbitsim.profiles.model import REFERENCE
 from rabbitsim.scenario import Scenario, load_scenario
-from rabbitsim.scenario.traffic import NEVER, sample
+from rabbitsim.scenario.traffic import sample
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 AT = {"at": {"column": "at"}}
 HOUR = 3600 * 10**6
@@ -59,7 +60,7 @@ def test_json_lines_with_objects_inside_and_keys_left_out(replay):
     times = {key: {"column": column, "unit": "s"} for key, column in (("at", "at"), ("obsolete_at", "paid"))}
     traffic = replay(rows, **times, priority={"column": "p.priority"})
     assert (traffic.published_us.tolist(), traffic.priority.tolist()) == ([0, 1_500_000], [3, 0])
-    assert traffic.obsolete_at_us.tolist() == [NEVER, 3_000_000]
+    assert traffic.obsolete_at_us.tolist() == [NEVER_OBSOLETE, 3_000_000]
 
 
 def test_nanoseconds(replay):
@@ -120,13 +121,16 @@ def test_a_time_of_day_in_the_zone_of_a_typed_column():
 )
 def test_a_first_day_means_never(replay, unset):
     rows = f"at,paid\n2025-01-31,{unset}\n2025-01-31,2025-01-31 00:00:01\n"
-    assert replay(rows, **AT, obsolete_at={"column": "paid"}).obsolete_at_us.tolist() == [NEVER, 1_000_000]
+    assert replay(rows, **AT, obsolete_at={"column": "paid"}).obsolete_at_us.tolist() == [
+        NEVER_OBSOLETE,
+        1_000_000,
+    ]
 
 
 def test_zero_means_never_only_among_unix_times(replay):
     times = {key: {"column": column, "unit": "s"} for key, column in (("at", "at"), ("obsolete_at", "paid"))}
     unix = replay("at,paid\n1736776800,0\n1736776800,1736776801\n", **times)
-    assert unix.obsolete_at_us.tolist() == [NEVER, 1_000_000]
+    assert unix.obsolete_at_us.tolist() == [NEVER_OBSOLETE, 1_000_000]
     assert replay("at,paid\n0,0\n", **times).obsolete_at_us.tolist() == [0]
 
 

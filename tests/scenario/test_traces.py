@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from rabbitsim import InputError, run
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.batches import ALWAYS
-from rabbitsim.scenario.traffic import NEVER, sample
+from rabbitsim.scenario.traffic import sample
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 S = 1_000_000
 COLUMNS = {
@@ -34,7 +35,7 @@ def assert_clean(traffic):
     assert traffic.ids.to_pylist() == ["a", "b", "c"]
     assert (traffic.published_us / S).tolist() == [0, 30, 30]
     assert (traffic.due_us / S).tolist() == [60, 1230.5, 30.25]
-    assert traffic.obsolete_at_us.tolist() == [NEVER, 600 * S, 30 * S]
+    assert traffic.obsolete_at_us.tolist() == [NEVER_OBSOLETE, 600 * S, 30 * S]
 
 
 def dated(spelling):

@@ -4,7 +4,8 @@ from scipy import stats
 
 from rabbitsim import InputError
 from rabbitsim.scenario import Scenario
-from rabbitsim.scenario.traffic import NEVER, sample
+from rabbitsim.scenario.traffic import sample
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 S = 1_000_000
 HOUR = 3600 * S
@@ -78,8 +79,8 @@ def test_due_at_the_next_such_time_of_day():
 
 def test_obsolete_after_with_a_share_that_never_is():
     obsolete = traffic(count=10_000, at="1s", obsolete_after={"constant": "2s", "never": 0.3}).obsolete_at_us
-    assert set(obsolete) == {3 * S, NEVER}
-    assert (obsolete == NEVER).mean() == pytest.approx(0.3, abs=0.02)
+    assert set(obsolete) == {3 * S, NEVER_OBSOLETE}
+    assert (obsolete == NEVER_OBSOLETE).mean() == pytest.approx(0.3, abs=0.02)
 
 
 def test_routes_pair_each_key_with_its_headers():

@@ -162,7 +162,7 @@ def test_no_result_of_other_inputs_is_used_again(traced, tmp_path, performed):
 def test_a_file_that_changes_meanwhile_is_not_mixed_in(traced):
     trace = Path(traced["publishers"]["app"]["trace"])
     frame = sweep(traced, {COUNT: [1, 2]}, workers=1, progress=lambda _: trace.write_text("at\n1\n"))
-    assert frame["published"][0] == 50 and "changed while" in frame["error"][1]
+    assert frame["published"][0] == 50 and "changed during" in frame["error"][1]
 
 
 @pytest.mark.parametrize(

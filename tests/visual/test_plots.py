@@ -99,7 +99,7 @@ def test_early_messages_are_drawn_below_zero(ax):
 
 def test_rates_add_up_to_the_counts(orders, ax):
     orders.plot.throughput(ax=ax)
-    assert legend(ax) == ["published", "falling due", "acked"]
+    assert legend(ax) == ["published", "becoming due", "acked"]
     assert ax.get_ylabel() == "messages/s"
     assert areas(ax) == pytest.approx([1500] * 3)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rabbitsim.calibration import Load, Measurement, fit, load_scenario_for
 from rabbitsim.calibration.loads import agree
-from rabbitsim.live.load import Trial, measure_declares, measure_load
+from rabbitsim.live.load import LoadTrial, measure_declares, measure_load
 from rabbitsim.live.node import RealNode
 from rabbitsim.live.sandbox import Sandbox, Say
 from rabbitsim.profiles import Profile, load_profile
@@ -70,7 +70,7 @@ def survey(node: RealNode, say: Say) -> Survey:
     )
     with Sandbox(node, say).opened(contents) as box:
         loads = _loads(_pace(box, min(PROBE, most)), most, node.has_plugin)
-        trials: dict[str, list[Trial]] = {name: [] for name in loads}
+        trials: dict[str, list[LoadTrial]] = {name: [] for name in loads}
         # In rounds, so that a passing disturbance does not spoil both runs of one load.
         for round_number in (1, 2, 3):
             for name, load in loads.items():
@@ -119,13 +119,13 @@ def _loads(pace: float, most: int, has_plugin: bool) -> dict[str, Load]:
     return loads
 
 
-def _try(box: Sandbox, load: Load) -> Trial:
+def _try(box: Sandbox, load: Load) -> LoadTrial:
     if load["mechanism"] == "declare":
         return measure_declares(box, load["count"], load["queue_type"])
     return measure_load(box, load_scenario_for(load))
 
 
-def _steady(trials: list[Trial]) -> bool:
+def _steady(trials: list[LoadTrial]) -> bool:
     """Whether the middle run has a neighbour that agrees with it, on each time."""
     for figure in ("publish_s", "drain_s"):
         values = sorted(trial.figures.get(figure, 0) for trial in trials)
@@ -134,13 +134,13 @@ def _steady(trials: list[Trial]) -> bool:
     return True
 
 
-def _typical(trials: list[Trial]) -> dict[str, float]:
+def _typical(trials: list[LoadTrial]) -> dict[str, float]:
     figures = {key: statistics.median(trial.figures[key] for trial in trials) for key in trials[0].figures}
     figures["memory_growth_mb"] = max(trial.figures["memory_growth_mb"] for trial in trials)
     return {key: round(value, 4) for key, value in figures.items()}
 
 
-def _notes(node: RealNode, trials: dict[str, list[Trial]]) -> list[str]:
+def _notes(node: RealNode, trials: dict[str, list[LoadTrial]]) -> list[str]:
     notes = [
         f"The broker was not the bottleneck in `{name}`: {limits[0]}. It may be faster than this profile says."
         for name, runs in trials.items()

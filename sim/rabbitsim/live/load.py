@@ -24,7 +24,7 @@ _NUMBER, _DELAY = b"\xfa\xfb\xfc\xfd", 0x7AFBFCFE  # stand in the template for e
 
 
 @dataclass(frozen=True)
-class Trial:
+class LoadTrial:
     """`figures` has the keys of a run in a file of measured loads."""
 
     figures: dict[str, float]
@@ -32,7 +32,7 @@ class Trial:
     """What held the broker back, if the client or the network did."""
 
 
-def measure_load(box: Sandbox, scenario: Scenario) -> Trial:
+def measure_load(box: Sandbox, scenario: Scenario) -> LoadTrial:
     """Play a scenario of one publisher and one consumer. One that starts late waits for the last publish."""
     declare_in(box, scenario.topology())
     with open_channel(box) as sender, open_channel(box) as receiver:
@@ -41,29 +41,29 @@ def measure_load(box: Sandbox, scenario: Scenario) -> Trial:
         load.play()
         figures = load.figures() | memory.figures() | {"client_cpu_s": time.process_time() - cpu_s}
         delete_queues(receiver, list(scenario.queues))
-    return Trial(figures, load.limit())
+    return LoadTrial(figures, load.limit())
 
 
-def measure_declares(box: Sandbox, count: int, queue_type: str) -> Trial:
+def measure_declares(box: Sandbox, count: int, queue_type: str) -> LoadTrial:
     """Declare durable queues, one after another."""
     names = [f"declared-{number}" for number in range(count)]
     arguments = {"x-queue-type": queue_type}
     with open_channel(box) as link:
         network_s = count * _round_trip_s(link)
-        memory, began_s = _Growth(box), time.monotonic()
+        memory, began_s = _Growth(box), time.perf_counter()
         for name in names:
             link.call(CHANNEL, methods.QUEUE_DECLARE, *queue_fields(Queue(name, arguments=arguments)))
-        figures = {"declare_s": max(0, time.monotonic() - began_s - network_s)} | memory.figures()
+        figures = {"declare_s": max(0, time.perf_counter() - began_s - network_s)} | memory.figures()
         delete_queues(link, names)
-    return Trial(figures)
+    return LoadTrial(figures)
 
 
 def _round_trip_s(link: Connection) -> float:
     times_s = []
     for _ in range(5):
-        began_s = time.monotonic()
+        began_s = time.perf_counter()
         link.call(CHANNEL, methods.BASIC_QOS, 0, 0, False)
-        times_s.append(time.monotonic() - began_s)
+        times_s.append(time.perf_counter() - began_s)
     return min(times_s)
 
 
@@ -92,10 +92,8 @@ class _Frames:
             properties: dict[str, Any] = {"delivery_mode": 2 if publisher.persistent else 1}
             properties |= {"priority": priority} if prioritised else {}
             properties |= {"headers": {"x-delay": _DELAY}} if self.to_plugin else {}
-            outbox, address = (
-                OutputBuffer(frame_max),
-                [0, publisher.exchange, stream.routes[0][0], False, False],
-            )
+            outbox = OutputBuffer(frame_max)
+            address = [0, publisher.exchange, stream.routes[0][0], False, False]
             body = _NUMBER.ljust(int(stream.size[0]), b"x")
             outbox.message(CHANNEL, methods.BASIC_PUBLISH, address, properties, body)
             return outbox.take()
@@ -144,7 +142,7 @@ class _Load:
     def play(self) -> None:
         if not self._consumer.start_us:
             self._consume()
-        self._zero_s = time.monotonic()
+        self._zero_s = time.perf_counter()
         while self._acked < self._count or not self._publish_s:
             self._box.check()
             waited_s = pump([self._sender, self._receiver], self._publish())
@@ -178,7 +176,7 @@ class _Load:
         return self._client_load.complaint()
 
     def _now_s(self) -> float:
-        return time.monotonic() - self._zero_s
+        return time.perf_counter() - self._zero_s
 
     def _consume(self) -> None:
         fields = 0, self._consumer.queue, "load", False, False, False, False

@@ -12,7 +12,7 @@ from rabbitsim.files.document import Keys
 from rabbitsim.scenario.arrivals import RateCurve, Window, arrival_times
 from rabbitsim.scenario.capacity import check_capacity
 from rabbitsim.scenario.clients import Sending
-from rabbitsim.scenario.clock import NEVER, Clock
+from rabbitsim.scenario.clock import Clock
 from rabbitsim.scenario.model import Scenario
 from rabbitsim.scenario.route_table import Labels
 from rabbitsim.scenario.sampling import (
@@ -27,6 +27,7 @@ from rabbitsim.scenario.sampling import (
 from rabbitsim.scenario.scalars import check_count
 from rabbitsim.scenario.sources import Sources
 from rabbitsim.scenario.values import Counts, Durations, Failures, Moments, Value
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 if TYPE_CHECKING:
     from rabbitsim.scenario.traces import Trace
@@ -108,15 +109,19 @@ class Batch:
 
     def obsolete_at_us(self) -> Column | None:
         if self.settings.obsolete_at:
-            return self._moments(self.settings.obsolete_at, "obsolete_at", empty=NEVER)
+            return self._moments(self.settings.obsolete_at, "obsolete_at", empty=NEVER_OBSOLETE)
         after_us = self.lifetime_us()
-        return None if after_us is None else np.where(after_us == NEVER, NEVER, self.at_us + after_us)
+        return (
+            None
+            if after_us is None
+            else np.where(after_us == NEVER_OBSOLETE, NEVER_OBSOLETE, self.at_us + after_us)
+        )
 
     def lifetime_us(self) -> Column | None:
         if (lifetime := self.settings.obsolete_after) is None:
             return None
-        after_us = self._durations(lifetime, "obsolete_after", empty=NEVER)
-        return np.where(self._rng("never").random(len(self.at_us)) < lifetime.never, NEVER, after_us)
+        after_us = self._durations(lifetime, "obsolete_after", empty=NEVER_OBSOLETE)
+        return np.where(self._rng("never").random(len(self.at_us)) < lifetime.never, NEVER_OBSOLETE, after_us)
 
     def written_due_us(self) -> Column:
         """For when the time of publishing is not known: a time of day stays one."""
@@ -201,7 +206,7 @@ class Batch:
                 return times
             # A burst replays rows at another time, and their other times move with them.
             shift_us = self.at_us - trace.moments_us(trace.publisher.at, self.clock.zero_us, None)[self.rows]
-            return np.where(times == NEVER, NEVER, times + shift_us)
+            return np.where(times == NEVER_OBSOLETE, NEVER_OBSOLETE, times + shift_us)
         if value.time_of_day:
             wanted_us = draw(value.time_of_day, len(self.at_us), self._rng(name))
             own = self.trace.own_zones() if self.trace else None

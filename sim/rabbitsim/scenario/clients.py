@@ -29,8 +29,8 @@ from rabbitsim.scenario.scalars import (
     Name,
     NodeNumber,
     PerSecond,
+    PlainMapping,
     Share,
-    Table,
     Text,
     TimeOfDay,
     Weight,
@@ -100,7 +100,7 @@ class DelayWith(Section):
     """A delay strategy, written as its name or as `{name: {parameters}}`."""
 
     name: Name
-    parameters: Table = Field(default_factory=dict)
+    parameters: PlainMapping = Field(default_factory=dict)
 
     @classmethod
     def expand(cls, data: Any) -> Any:

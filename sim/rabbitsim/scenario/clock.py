@@ -10,8 +10,6 @@ import numpy as np
 from rabbitsim.scenario.sampling import Column
 from rabbitsim.scenario.zones import next_time_of_day_us
 
-NEVER = 2**63 - 1
-
 
 class Zones(NamedTuple):
     """The zones that a column's cells give themselves, and each row's index into them."""

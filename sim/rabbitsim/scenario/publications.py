@@ -11,12 +11,12 @@ import numpy as np
 
 from rabbitsim.scenario.batches import Batch, Merge
 from rabbitsim.scenario.clients import Publication
-from rabbitsim.scenario.clock import NEVER, Clock
+from rabbitsim.scenario.clock import Clock
 from rabbitsim.scenario.model import Scenario
 from rabbitsim.scenario.sampling import Column, constant, named_seed
 from rabbitsim.scenario.scalars import DAY_US
 from rabbitsim.workload import column
-from rabbitsim.workload.publication import Values
+from rabbitsim.workload.publication import NEVER_OBSOLETE, Values
 
 FEWEST_ROWS, MOST_ROWS = 16_384, 262_144
 _PLANNED_DELAYS = 64
@@ -99,7 +99,7 @@ def value_table(
         rows=merge.count,
         by_origin=bool(publication.columns()),
         salt=named_seed(scenario.seed, name, "publication"),
-        obsolete_us=merge.fill(obsolete, NEVER),
+        obsolete_us=merge.fill(obsolete, NEVER_OBSOLETE),
         obsolete_after=publication.obsolete_after is not None,
         unless_obsolete=publication.unless == "obsolete",
         due_us=merge.fill([batch.written_due_us() for batch in batches], 0) if due else None,

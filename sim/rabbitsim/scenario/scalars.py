@@ -161,6 +161,6 @@ TimeOfDay = Annotated[
 PerSecond = Annotated[float, BeforeValidator(_rate), PlainSerializer(_rate_text), _with_unit("500/s")]
 Unit = Annotated[str, AfterValidator(column_unit_named), WithJsonSchema({"enum": list(COLUMN_UNIT_US)})]
 Plain = Annotated[Any, BeforeValidator(plain)]
-Table = dict[Annotated[str, BeforeValidator(short_text)], Plain]
+PlainMapping = dict[Annotated[str, BeforeValidator(short_text)], Plain]
 
 NodeNumber = Annotated[int, Field(ge=1), WHOLE]

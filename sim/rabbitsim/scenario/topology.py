@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from rabbitsim.core import MOST_NODES, Rules, rules_for
 from rabbitsim.errors import InputError
 from rabbitsim.files.sections import Mistake, Section
-from rabbitsim.scenario.scalars import Micros, Name, NodeNumber, Table, Text, Whole, one_of
+from rabbitsim.scenario.scalars import Micros, Name, NodeNumber, PlainMapping, Text, Whole, one_of
 from rabbitsim.topology import Topology, model
 
 _STORES = ("khepri", "mnesia")
@@ -56,7 +56,7 @@ class Exchange(Section):
     durable: bool = True
     auto_delete: bool = False
     internal: bool = False
-    arguments: Table = Field(default_factory=dict)
+    arguments: PlainMapping = Field(default_factory=dict)
 
 
 class Queue(Section):
@@ -64,7 +64,7 @@ class Queue(Section):
 
     durable: bool = True
     auto_delete: bool = False
-    arguments: Table = Field(default_factory=dict)
+    arguments: PlainMapping = Field(default_factory=dict)
     node: NodeNumber | None = Field(None, description="Where it, or its leader, lives.")
 
     @model_validator(mode="before")
@@ -84,7 +84,7 @@ class Binding(Section):
     queue: Name | None = None
     to_exchange: Name | None = None
     routing_key: Name = ""
-    arguments: Table = Field(default_factory=dict)
+    arguments: PlainMapping = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -100,7 +100,7 @@ class Policy(Section):
     """A policy, as `rabbitmqctl set_policy` takes it."""
 
     pattern: Text
-    definition: Table
+    definition: PlainMapping
     priority: Whole = 0
     apply_to: Annotated[str, one_of(*_POLICY_TARGETS)] = Field(
         "all", json_schema_extra={"enum": [*_POLICY_TARGETS]}

@@ -14,7 +14,6 @@ import numpy as np
 from rabbitsim.errors import InputError
 from rabbitsim.scenario.batches import Batch, Merge, make_batches
 from rabbitsim.scenario.clients import Publication
-from rabbitsim.scenario.clock import NEVER as NEVER
 from rabbitsim.scenario.model import Scenario
 from rabbitsim.scenario.publications import ValueTable, table_batches, value_table
 from rabbitsim.scenario.route_table import Labels, RouteTable, joined
@@ -25,6 +24,7 @@ from rabbitsim.workload import column
 from rabbitsim.workload.chains import CHILD_FIELDS, Chains
 from rabbitsim.workload.distributions import ByMessage, Distribution
 from rabbitsim.workload.handler import Handler, RepeatableHandler
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -86,7 +86,7 @@ class Traffic:
     priority: Column
     ids: "pa.ChunkedArray | None"
     obsolete_at_us: Column | None
-    """`NEVER` for a message that stays of use."""
+    """`NEVER_OBSOLETE` for a message that stays of use."""
     origin: datetime | None
     """The date and time of time zero, if the traces have dates."""
     streams: dict[str, Stream]
@@ -116,7 +116,9 @@ class Traffic:
             for stream in self.streams.values():
                 seeds[stream.number] = stream.seed
         asked = any(table.unless_obsolete for table in self.tables.values())
-        obsolete_at_us = self.obsolete_at_us if asked and self.obsolete_at_us is not None else constant(NEVER)
+        obsolete_at_us = (
+            self.obsolete_at_us if asked and self.obsolete_at_us is not None else constant(NEVER_OBSOLETE)
+        )
         return Chains(
             len(self), column.Column(obsolete_at_us), column.Column(seeds), likely=self.likely_children
         )
@@ -130,9 +132,11 @@ class Traffic:
 
         ancestor = extended(np.arange(count), "origin")
         own_obsolete_us, obsolete_at_us = self.obsolete_at_us, None
-        if own_obsolete_us is not None or any((t.obsolete_us != NEVER).any() for t in self.tables.values()):
+        if own_obsolete_us is not None or any(
+            (t.obsolete_us != NEVER_OBSOLETE).any() for t in self.tables.values()
+        ):
             obsolete_at_us = extended(
-                constant(NEVER) if own_obsolete_us is None else own_obsolete_us, "obsolete_at_us"
+                constant(NEVER_OBSOLETE) if own_obsolete_us is None else own_obsolete_us, "obsolete_at_us"
             )
         return replace(
             self,
@@ -176,7 +180,7 @@ def sample(scenario: Scenario) -> Traffic:
         publisher=publisher,
         priority=merge.fill([batch.priority for batch in batches], 0),
         ids=merge.ids([batch.ids() for batch in batches]),
-        obsolete_at_us=merge.optional([batch.obsolete_at_us() for batch in batches], NEVER),
+        obsolete_at_us=merge.optional([batch.obsolete_at_us() for batch in batches], NEVER_OBSOLETE),
         origin=sources.clock.origin,
         notes=sources.notes,
         streams=streams,

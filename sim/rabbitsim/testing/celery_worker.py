@@ -91,7 +91,6 @@ class CeleryWorker(Worker):
         }
         self._options = {**defaults, **options, "pool": _Pool if pool == "threads" else pool}
         self._holds_nothing = holds_nothing
-        self._controller: Any = None
         self._is_ready = False
 
     @contextmanager

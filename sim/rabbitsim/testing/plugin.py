@@ -17,7 +17,7 @@ from rabbitsim.testing import SimulatorOnly
 
 if TYPE_CHECKING:
     from rabbitsim.live.node import RealNode
-    from rabbitsim.testing.exploring.trial import Trial
+    from rabbitsim.testing.exploring.trial import FaultTrial
     from rabbitsim.testing.real import RealBroker
     from rabbitsim.testing.simulated import SimulatedBroker
 
@@ -27,7 +27,7 @@ pytest_plugins = ["rabbitsim.testing.scenario_files"]
 _FIXTURE = "rabbitsim_broker"
 _BROKER: pytest.StashKey[SimulatedBroker | RealBroker] = pytest.StashKey()
 _REAL_NODE: pytest.StashKey[RealNode] = pytest.StashKey()
-_TRIAL: pytest.StashKey[Trial] = pytest.StashKey()
+_TRIAL: pytest.StashKey[FaultTrial] = pytest.StashKey()
 _SETTINGS = ("version", "profile", "vhost", "nodes", "metadata_store", "explore", "seed")
 
 

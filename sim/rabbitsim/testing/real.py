@@ -105,9 +105,9 @@ class RealBroker(Stage):
         parameters.heartbeat = 0  # the test's own connections stay alive however it passes time
         return self._open_with_pika(parameters)
 
-    def channel(self, name: str | None = None, *, vhost: str | None = None) -> BlockingChannel:
+    def channel(self, name: str | None = None, *, node: int = 1, vhost: str | None = None) -> BlockingChannel:
         parameters = pika.ConnectionParameters(client_properties={"connection_name": name or ""})
-        return self.connect(parameters, vhost=vhost or self.vhost).channel()
+        return self.connect(parameters, node=node, vhost=vhost or self.vhost).channel()
 
     def advance(self, duration: Duration) -> None:
         super().advance(duration_us(duration) / 1e6 + SETTLE_S)
@@ -116,9 +116,8 @@ class RealBroker(Stage):
         totals = self._look_up("queue", queue, vhost)
         if totals["type"] == "classic":
             return Counted(totals["messages_ready"], partial(self._peek, queue))
-        with self.connect(
-            vhost=self._used_vhost
-        ) as connection:  # the management API's figures for other types are seconds old
+        # The management API's figures for other types are seconds old.
+        with self.connect(vhost=self._used_vhost) as connection:
             count = connection.channel().queue_declare(queue, passive=True).method.message_count
         # Each look would count as a failed delivery, and the queue drops a message that has too many.
         return Counted(
@@ -164,7 +163,7 @@ class RealBroker(Stage):
     def load_definitions(self, *_: object, **__: object) -> NoReturn:
         _refuse("be given definitions by a test")
 
-    def restart(self, node: int | None = None) -> NoReturn:
+    def restart(self, node: int | None = None, **_: object) -> NoReturn:
         _refuse("be stopped or started by a test")
 
     stop = start = crash = restart

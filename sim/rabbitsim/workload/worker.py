@@ -53,7 +53,7 @@ class Worker(Timer):
         self._message: Message | None = None
         self._attempt: i64 = 0  # its seed
         self._started_us: i64 = 0
-        self._stage: i64 = WORKING
+        self._progress: i64 = WORKING
         self._published: i64 = 0  # of the group's publications
         self._has_waited = False  # with the next of them
         self._waiting_since_us: i64 = 0
@@ -122,7 +122,7 @@ class Worker(Timer):
         self.fire()
 
     def _wake(self) -> None:
-        if self.tag == 0 or self._stage != WORKING:
+        if self.tag == 0 or self._progress != WORKING:
             self.clock.arm(self, self.clock.now_us)
 
     def receive(self, tag: i64, message: Message) -> None:
@@ -177,7 +177,7 @@ class Worker(Timer):
     def _put_down(self) -> None:
         self.tag = self._published = 0
         self._message = None
-        self._stage = WORKING
+        self._progress = WORKING
         self._has_waited = False
         if self._spare is not None:
             connection_of(self._spare).close()
@@ -186,11 +186,11 @@ class Worker(Timer):
     def _finish(self, channel: Channel, message: Message) -> bool:
         """False if it must wait for the broker. It is then called again."""
         group = self.group
-        if self._stage == WORKING:
-            self._stage = FAILED if group.fails(message, self._attempt) else SUCCEEDED
-            if self._stage == FAILED:
+        if self._progress == WORKING:
+            self._progress = FAILED if group.fails(message, self._attempt) else SUCCEEDED
+            if self._progress == FAILED:
                 group.limits.count_failure(message, group.queue, group.name)
-        if self._stage == FAILED:
+        if self._progress == FAILED:
             return self._answer_failure(channel, message)
         while self._published < len(group.publications):
             if not self._note_publish(self._publish_next(channel, message)):

@@ -56,7 +56,7 @@ class Player:
         with ExitStack() as self._stack:
             self._operator = self._stack.enter_context(ThreadPoolExecutor(1))
             self._set_up()
-            # A pass over the encoded messages would show as lateness.
+            # The garbage collector's pass over the encoded messages would show as lateness.
             gc.disable()
             self._stack.callback(gc.enable)
             self._run(progress)

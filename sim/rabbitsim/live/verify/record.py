@@ -9,7 +9,8 @@ import pandas as pd
 from rabbitsim.core import OUTCOMES
 from rabbitsim.live.wire import properties_of
 from rabbitsim.results.frame import TEXT
-from rabbitsim.scenario.traffic import NEVER, Traffic
+from rabbitsim.scenario.traffic import Traffic
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 VANISHED = "vanished"
 """The outcome of a message of which no copy was seen again."""
@@ -56,6 +57,6 @@ class Record:
         frame["published"] = traffic.published_us[number] / 1e6
         frame["due"] = traffic.due_us[number] / 1e6
         frame["lateness"] = frame["started"] - frame["due"]
-        obsolete_at_us = NEVER if traffic.obsolete_at_us is None else traffic.obsolete_at_us
+        obsolete_at_us = NEVER_OBSOLETE if traffic.obsolete_at_us is None else traffic.obsolete_at_us
         frame["obsolete"] = frame["started"] * 1e6 >= np.broadcast_to(obsolete_at_us, len(traffic))[number]
         return frame

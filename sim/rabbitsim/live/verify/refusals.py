@@ -19,9 +19,8 @@ LONGEST_S = 3600
 SUGGESTED_S = 60
 MOST_MESSAGES = 2_000_000
 MOST_BYTES = 10**9
-MOST_WORKERS = (
-    1000  # a connection has 2,047 channels by default, and a worker may need two while it reconnects
-)
+# A connection has 2,047 channels by default, and a worker may need two while it reconnects.
+MOST_WORKERS = 1000
 MOST_CONSUMERS = 200
 MOST_QUEUES = 5000
 _BEYOND_A_VHOST = (
@@ -44,9 +43,8 @@ def refuse_unplayable(script: Script, node: RealNode) -> None:
             text = "verify cannot play a switch. Verify the scenario once with each `delay_with`."
             raise scenario.error(("faults", index, "switch"), text)
     for name, consumer in scenario.consumers.items():
-        for key in ["heartbeat"] * bool(consumer.heartbeat_us) + ["on_failure"] * (
-            consumer.on_failure == "crash"
-        ):
+        if consumer.heartbeat_us or consumer.on_failure == "crash":
+            key = "heartbeat" if consumer.heartbeat_us else "on_failure"
             text = "verify cannot play a worker that loses its connection, since its workers share one"
             raise scenario.error(("consumers", name, key), text)
     if scenario.broker.consumer_timeout_us is not None:
@@ -76,9 +74,7 @@ def refuse_unplayable(script: Script, node: RealNode) -> None:
         raise InputError(f"verify needs the name {shown(NAME)} for itself. Rename that in the scenario.")
     for name, consumer in scenario.consumers.items():
         if consumer.autoscale:
-            text = (
-                f"verify cannot play an autoscaler. Fix the workers, as with --set consumers.{name}.count=10"
-            )
+            text = f"verify cannot play an autoscaler. Give a fixed number, as with --set consumers.{name}.count=10"
             raise scenario.error(("consumers", name, "autoscale"), text)
         if consumer.count > MOST_WORKERS:
             raise scenario.error(

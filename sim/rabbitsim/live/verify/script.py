@@ -16,12 +16,13 @@ from rabbitsim.files.sections import Section
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.faults import Fault
 from rabbitsim.scenario.sampling import Column
-from rabbitsim.scenario.traffic import NEVER, Traffic, sample
+from rabbitsim.scenario.traffic import Traffic, sample
 from rabbitsim.simulation import Run, simulate
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
 from rabbitsim.strategies.planning import Plan
 from rabbitsim.topology import Item, Policy, Queue, Topology, describe
 from rabbitsim.workload.distributions import Divided
+from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 _TIMES_MS = {"message-ttl", "expires", "consumer-timeout", "delayed-retry-min", "delayed-retry-max"}
 S = TypeVar("S", bound=Section)
@@ -153,8 +154,8 @@ class _Scale:
         return np.rint(times_us / self.factor).astype(np.int64)
 
     def _unless_never(self, times_us: Column) -> Column:
-        never = times_us == NEVER
-        return np.where(never, NEVER, self._us(np.where(never, 0, times_us)))
+        never = times_us == NEVER_OBSOLETE
+        return np.where(never, NEVER_OBSOLETE, self._us(np.where(never, 0, times_us)))
 
     def _ms(self, times_ms: Any) -> Column:
         """Rounded up, so that no wait becomes none and no chain of waits ends early."""

@@ -68,9 +68,8 @@ class Plots:
     ) -> Axes:
         """The mean and the worst lateness, by when messages were due. `start` and `end` count from time zero."""
         summary = self._result.summary
-        last_due_s = summary["duration"] - min(
-            summary["lateness"]["min"] or 0, 0
-        )  # early ones are due after the end
+        # Early messages can be due after the end.
+        last_due_s = summary["duration"] - min(summary["lateness"]["min"] or 0, 0)
         return binned.lateness(
             self._rows, binned.Bins.over(self._rows, last_due_s, start, end), self._clock, ax
         )

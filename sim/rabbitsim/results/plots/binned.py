@@ -77,7 +77,7 @@ def throughput(rows: Rows, bins: Bins, clock: WallClock | None, ax: Axes | None)
     )
     series: list[tuple[str, Array, dict[str, Any]]] = [
         ("published", published, {"color": PALE, "fill": True, "baseline": 0}),
-        ("falling due", due * (due != published).any(), {"color": ORANGE, "linewidth": 2.6}),
+        ("becoming due", due * (due != published).any(), {"color": ORANGE, "linewidth": 2.6}),
         ("acked", done, {"color": BLUE}),
         ("dropped", dropped, {"color": RED}),
     ]

@@ -23,6 +23,7 @@ from rabbitsim.results.plots.style import (
     canvas,
     finish,
     short,
+    unused,
 )
 
 MOST_LINES = 5
@@ -53,9 +54,9 @@ def backlog(
     def add(label: str, level: Array, **style: Any) -> None:
         if level.any():
             levels.append(level.max())
-            while label in legend:  # two names that were cut short alike
-                label += " "
-            legend[label] = ax.stairs(level, edges, **{"baseline": None, "linewidth": 1.4, **style})
+            legend[unused(label, legend)] = ax.stairs(
+                level, edges, **{"baseline": None, "linewidth": 1.4, **style}
+            )
 
     add("delayed", broker["peak_delayed"].to_numpy(), baseline=0, fill=True, color=PALE)
     for line, color in zip(named, SERIES, strict=False):

@@ -85,7 +85,7 @@ def peaks_axis(axis: Axis, peaks: list[float], whole: bool = True) -> None:
     count_axis(axis, [*peaks, 1] if max(peaks) > 30 * min(peaks) else (), whole)
 
 
-def limit(axis: Axis, values: Any, least_span: float = 1.0) -> None:
+def limit(axis: Axis, values: Any) -> None:
     """Show zero, `values` and what was drawn before, with a margin. Call it once the scale is set."""
     across = isinstance(axis, XAxis)
     sharing = (axis.axes.get_shared_x_axes if across else axis.axes.get_shared_y_axes)().get_siblings(
@@ -93,7 +93,7 @@ def limit(axis: Axis, values: Any, least_span: float = 1.0) -> None:
     )
     values = np.concatenate([values, *(each.dataLim.get_points()[:, int(not across)] for each in sharing)])
     known = np.append(np.asarray(values, float)[np.isfinite(values)], 0)
-    ends = np.array([known.min(), known.max() if known.any() else least_span])
+    ends = np.array([known.min(), known.max() if known.any() else 1.0])
     scale = axis.get_transform()
     low, high = scale.transform(ends)
     margins = np.array([low - 0.03 * (high - low), high + 0.06 * (high - low)])

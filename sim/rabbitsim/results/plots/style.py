@@ -3,7 +3,7 @@
 Everything is set on the artists, so that the user's matplotlib settings are never changed.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cache
 from typing import Any
 from unicodedata import east_asian_width
@@ -62,6 +62,11 @@ def short(name: object, most: int = 28) -> str:
         return text
     kept = max(3, most * len(text) // _width(text))
     return f"{text[: kept // 2]}…{text[-((kept - 1) // 2) :]}"
+
+
+def unused(label: str, taken: Container[str]) -> str:
+    """Two names can be cut short alike. Spaces at the end keep them apart."""
+    return unused(label + " ", taken) if label in taken else label
 
 
 def _width(text: str) -> int:

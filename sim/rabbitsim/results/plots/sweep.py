@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.results.figure_text import is_time
 from rabbitsim.results.plots.scales import WIDE_RANGE, count_axis, duration_axis, format_count, limit
-from rabbitsim.results.plots.style import GREY, INK, SERIES, SMALL, blank, canvas, finish, short
+from rabbitsim.results.plots.style import GREY, INK, SERIES, SMALL, blank, canvas, finish, short, unused
 from rabbitsim.units import Duration, duration_us
 
 MOST_TICKS = 12
@@ -130,13 +130,11 @@ def _lines(frame: pd.DataFrame, others: list[str]) -> tuple[dict[str, Any], int]
         return {"mean": np.arange(len(frame))}, 0
     groups = frame[others].map(str).reset_index(drop=True).groupby(others, sort=False)
     every = sorted(groups.indices.values(), key=lambda rows: rows[0])
-    lines = {}
+    lines: dict[str, Any] = {}
     for index in np.linspace(0, len(every) - 1, min(len(every), len(SERIES))).round().astype(int):
         first = every[index][0]
         label = ", ".join(
             f"{short(name.split('.')[-1], 16)} {short(frame[name].iloc[first], 24)}" for name in others
         )
-        while label in lines:
-            label += " "
-        lines[label] = every[index]
+        lines[unused(label, lines)] = every[index]
     return lines, len(every) - len(lines)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from rabbitsim.results.plots.scales import WallClock, count_axis, time_axis
-from rabbitsim.results.plots.style import SERIES, blank, canvas, finish, short
+from rabbitsim.results.plots.style import SERIES, blank, canvas, finish, short, unused
 
 MOST_STEPS = 2000
 
@@ -21,9 +21,7 @@ def draw(workers: pd.DataFrame, clock: WallClock | None, ax: Axes | None) -> Axe
     legend: dict[str, Any] = {}
     highest = 1
     for (name, rows), color in zip(groups, SERIES, strict=False):
-        label = short(name, 24)
-        while label in legend:  # two names that were cut short alike
-            label += " "
+        label = unused(short(name, 24), legend)
         running, edges = _steps(rows["time"], rows["running"])
         paid, _ = _steps(rows["time"], rows["running"] + rows["starting"] + rows["leaving"])
         legend[label] = ax.stairs(running, edges, baseline=None, color=color, linewidth=1.6, zorder=3)

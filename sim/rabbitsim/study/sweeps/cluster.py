@@ -10,12 +10,12 @@ import cloudpickle
 
 from rabbitsim.errors import InputError, shown
 from rabbitsim.study.sweeps.pool import Performed
-from rabbitsim.study.sweeps.trial import Outcome, Trial, changed_file, perform_elsewhere
+from rabbitsim.study.sweeps.trial import Outcome, SweepTrial, changed_file, perform_elsewhere
 
 _CONNECT_S = 10
 
 
-class Cluster:
+class DaskPool:
     """`scheduler` is an address, or a `distributed.Client` that stays the caller's to close."""
 
     def __init__(self, scheduler: Any) -> None:
@@ -42,7 +42,7 @@ class Cluster:
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {shown(address)}: {error}") from None
 
-    def perform(self, trials: Sequence[Trial]) -> Performed:
+    def perform(self, trials: Sequence[SweepTrial]) -> Performed:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             given = {self._submit(trial): trial for trial in trials}
@@ -56,7 +56,7 @@ class Cluster:
             for future in given:
                 future.release()
 
-    def _submit(self, trial: Trial) -> Any:
+    def _submit(self, trial: SweepTrial) -> Any:
         # Inputs go as tasks, not by `scatter`: the scheduler can make a task's result again when a worker dies.
         point = trial.point
         if point.fingerprint not in self._sent:

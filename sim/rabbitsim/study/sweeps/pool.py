@@ -9,10 +9,10 @@ from contextlib import suppress
 # loky's workers do not import the user's script, so it needs no `__main__` guard, and can be a notebook.
 import loky
 
-from rabbitsim.study.sweeps.trial import Outcome, Trial, perform
+from rabbitsim.study.sweeps.trial import Outcome, SweepTrial, perform
 from rabbitsim.study.sweeps.worker_process import end_with_parent
 
-Performed = Generator[tuple[Trial, Outcome | None], None, None]
+Performed = Generator[tuple[SweepTrial, Outcome | None], None, None]
 """Trials as they end. The outcome is None if a worker died while it had the trial."""
 
 _IDLE_S = 10
@@ -24,7 +24,7 @@ class Pool:
         self.width: int = workers or loky.cpu_count()
         self._started = 0
 
-    def perform(self, trials: Sequence[Trial]) -> Performed:
+    def perform(self, trials: Sequence[SweepTrial]) -> Performed:
         # Starting a worker takes about a second, which a single run gains nothing from.
         if self._alone or (len(trials) == 1 and not self._started):
             for trial in trials:
@@ -35,7 +35,7 @@ class Pool:
         while waiting:
             yield from self._until_broken(waiting)
 
-    def _until_broken(self, waiting: deque[Trial]) -> Performed:
+    def _until_broken(self, waiting: deque[SweepTrial]) -> Performed:
         """One worker's death ends every trial that the pool was given, so it is given few at a time."""
         executor = loky.get_reusable_executor(
             self._started,
@@ -43,7 +43,7 @@ class Pool:
             initializer=end_with_parent,
             initargs=(os.getpid(),),
         )
-        given: dict[Future[Outcome], Trial] = {}
+        given: dict[Future[Outcome], SweepTrial] = {}
         try:
             while True:
                 with suppress(BrokenExecutor):

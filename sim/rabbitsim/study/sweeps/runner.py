@@ -12,10 +12,10 @@ from typing import Any, Self
 from rabbitsim.errors import InputError, shown
 from rabbitsim.scenario import Scenario
 from rabbitsim.study.sweeps.checkpoint import Checkpoint
-from rabbitsim.study.sweeps.cluster import Cluster
+from rabbitsim.study.sweeps.cluster import DaskPool
 from rabbitsim.study.sweeps.points import Point, Points
 from rabbitsim.study.sweeps.pool import Pool
-from rabbitsim.study.sweeps.trial import Outcome, Trial
+from rabbitsim.study.sweeps.trial import Outcome, SweepTrial
 
 Progress = Callable[[float], None]
 MOST_RUNS = 100_000
@@ -56,19 +56,19 @@ class Runner:
         self._checkpoint.close(finished=kind is None)
 
     @cached_property
-    def backend(self) -> Pool | Cluster:
-        return Pool(self._workers) if self._scheduler is None else Cluster(self._scheduler)
+    def backend(self) -> Pool | DaskPool:
+        return Pool(self._workers) if self._scheduler is None else DaskPool(self._scheduler)
 
     def run(self, points: Sequence[Point], progress: Progress | None = None) -> list[list[Outcome]]:
         """The outcome of each replication of each point."""
-        trials = [[Trial(point, number) for number in range(self.replications)] for point in points]
+        trials = [[SweepTrial(point, number) for number in range(self.replications)] for point in points]
         wanted = {trial.key: trial for row in trials for trial in row if trial.point.scenario is not None}
         for key in wanted.keys() & self._checkpoint.summaries.keys() - self._outcomes.keys():
             self._outcomes[key] = Outcome(self._checkpoint.summaries[key])
         pending = [trial for key, trial in wanted.items() if key not in self._outcomes]
         others = len(self._outcomes) + len(pending) - len(wanted)
 
-        def perform(batch: list[Trial]) -> list[Trial]:
+        def perform(batch: list[SweepTrial]) -> list[SweepTrial]:
             died = []
             with closing(self.backend.perform(batch)) as performed:
                 for trial, outcome in performed:

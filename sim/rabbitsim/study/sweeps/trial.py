@@ -22,7 +22,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SweepTrial:
     """Replication n of every point uses the seed plus n, so points see the same random numbers."""
 
     point: Point

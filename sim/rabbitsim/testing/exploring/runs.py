@@ -8,7 +8,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from rabbitsim.testing.exploring.faults import Fault, faults_at, sample
-from rabbitsim.testing.exploring.trial import Trial
+from rabbitsim.testing.exploring.trial import FaultTrial
 from rabbitsim.wording import counted
 
 BUDGET = 500  # faults
@@ -16,12 +16,12 @@ Reports = list[pytest.TestReport]
 
 
 def explore(
-    item: pytest.Item, nextitem: pytest.Item | None, key: pytest.StashKey[Trial], budget: int, seed: int
+    item: pytest.Item, nextitem: pytest.Item | None, key: pytest.StashKey[FaultTrial], budget: int, seed: int
 ) -> None:
     """`budget` may be True. The fixture finds each run's trial in the item's stash, under `key`."""
 
-    def run(fault: Fault | None) -> tuple[Trial, Reports]:
-        trial = item.stash[key] = Trial(fault)
+    def run(fault: Fault | None) -> tuple[FaultTrial, Reports]:
+        trial = item.stash[key] = FaultTrial(fault)
         return trial, _run_afresh(item)
 
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -82,7 +82,7 @@ def _fail(reports: Reports, why: str) -> None:
     reports[1].outcome, reports[1].longrepr = "failed", why
 
 
-def _tell(item: pytest.Item, trial: Trial, reports: Reports, heading: str) -> None:
+def _tell(item: pytest.Item, trial: FaultTrial, reports: Reports, heading: str) -> None:
     failed = next((report for report in reports if report.failed), None)
     if failed is None or trial.fault is None:
         return

@@ -30,7 +30,7 @@ __tracebackhide__ = True
 _CLIENT_PACKAGES = AMQP_PACKAGES | {"kombu", "aio_pika"}
 
 
-class Trial:
+class FaultTrial:
     """What a run is given, and what it finds."""
 
     def __init__(self, fault: Fault | None) -> None:
@@ -96,7 +96,7 @@ class _TestsOwn(SessionPipe):
 
 
 class BrokerOnTrial(SimulatedBroker):
-    def __init__(self, calendar: Calendar, trial: Trial, **settings: Any) -> None:
+    def __init__(self, calendar: Calendar, trial: FaultTrial, **settings: Any) -> None:
         super().__init__(calendar, **settings)
         self._trial = trial
         self._counts: Counter[tuple[str, int]] = Counter()
@@ -179,9 +179,8 @@ class BrokerOnTrial(SimulatedBroker):
             self._subject = self._delivered.get((tap, piece.tag))
             try:
                 self._make(trial.story, tap)
-            except (
-                Exception
-            ) as error:  # the client would take it for a lost connection, and the test might pass
+            except Exception as error:
+                # The client would take it for a lost connection, and the test might pass.
                 self._failures.interrupt(error)
 
     def _make(self, story: Story, tap: _Tap) -> None:
