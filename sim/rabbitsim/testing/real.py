@@ -16,9 +16,9 @@ from rabbitsim.live.management import Missing
 from rabbitsim.live.node import RealNode
 from rabbitsim.live.sandbox import Sandbox, Say
 from rabbitsim.testing import SimulatorOnly
+from rabbitsim.testing.fixture_broker import FixtureBroker
 from rabbitsim.testing.messages import Counted, HeldMessage
 from rabbitsim.testing.relay import Relay, wait_for_any
-from rabbitsim.testing.stage import Stage
 from rabbitsim.topology import Policy
 from rabbitsim.units import Duration, duration_us
 from rabbitsim.virtual_time.network import Call, Pipe
@@ -67,7 +67,7 @@ class _RealTimeline:
             main.horizon.until_us = self.now_us()
 
 
-class RealBroker(Stage):
+class RealBroker(FixtureBroker):
     """Has the methods of `SimulatedBroker`. What a real broker cannot offer raises `SimulatorOnly`."""
 
     is_real = True
@@ -85,7 +85,7 @@ class RealBroker(Stage):
         """A fresh virtual host that every AMQP client in the process reaches."""
         with Sandbox(node, say).opened(None) as sandbox:
             broker = cls(sandbox, vhost)
-            with broker._playing():
+            with broker._taking_over():
                 yield broker
 
     @property

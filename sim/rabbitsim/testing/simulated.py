@@ -16,8 +16,8 @@ from rabbitsim.broker.values import pika_properties
 from rabbitsim.core import Clock, Message
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.testing import libraries
+from rabbitsim.testing.fixture_broker import FixtureBroker
 from rabbitsim.testing.messages import Counted, HeldMessage
-from rabbitsim.testing.stage import Stage
 from rabbitsim.virtual_time.clocks import Calendar, thawed
 from rabbitsim.virtual_time.network import Call, Pipe
 from rabbitsim.virtual_time.patching import replaced
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 __tracebackhide__ = True
 
 
-class SimulatedBroker(Stage, Broker):
+class SimulatedBroker(FixtureBroker, Broker):
     """A `Broker` that every AMQP client in the process reaches, and that shows what it holds."""
 
     is_real = False
@@ -40,7 +40,7 @@ class SimulatedBroker(Stage, Broker):
         Broker.__init__(self, calendar, **settings)
         self._timeline = VirtualTimeline(calendar, self._driver, self._stalls, self.cluster)
         self.cluster.set_default_vhost(self._vhost_name(vhost))
-        Stage.__init__(self, self._timeline, vhost)
+        FixtureBroker.__init__(self, self._timeline, vhost)
         self._next_node: int | None = None
         self._counted: weakref.WeakValueDictionary[int, Counted] | None = None
         calendar.on_new_date = self._set_date
@@ -51,7 +51,7 @@ class SimulatedBroker(Stage, Broker):
         """A fresh broker that has taken over the sockets and the clocks."""
         calendar = Calendar()
         broker = cls(calendar, **settings)
-        with calendar.in_charge(), replaced(libraries.QUIET_PIKA), broker._playing():
+        with calendar.in_charge(), replaced(libraries.QUIET_PIKA), broker._taking_over():
             broker._set_date(time.time())
             yield broker
 

@@ -24,7 +24,7 @@ from rabbitsim.virtual_time.tasks import Horizon, Killed, Process, cannot_block,
 __tracebackhide__ = True
 
 
-class Stage(ABC):
+class FixtureBroker(ABC):
     def __init__(self, timeline: Timeline, vhost: str) -> None:
         self.vhost = vhost
         self._scheduler = Scheduler(timeline)
@@ -123,7 +123,7 @@ class Stage(ABC):
     def _holds_nothing_unacked(self) -> bool: ...
 
     @contextmanager
-    def _playing(self) -> Iterator[None]:
+    def _taking_over(self) -> Iterator[None]:
         with taken_over(self._network), libraries.hooked(self._network), self._clean_ups:
             try:
                 yield
