@@ -82,7 +82,7 @@ REFUSED_LAST = {"name": "odd", "vhost": "imported", "durable": True, "arguments"
         ("POST", "rabbitsim/reset", "[" * 100_000, "not_json"),
         ("POST", "rabbitsim/memory-alarm", {"on": 1}, "true or false"),
         ("POST", "rabbitsim/crash", {"node": 2}, "no node 2"),
-        ("PUT", "policies/%2F/p", {**TTL, "priority": "1"}, "whole number"),
+        ("PUT", "policies/%2F/p", {**TTL, "priority": "1"}, "must be a number"),
         ("PUT", "permissions/%2F/guest", {"configure": "(", "write": "", "read": ""}, "regular expression"),
         ("PUT", "queues/%2F/new", {"arguments": None}, "JSON object"),
         ("POST", "definitions", {"vhosts": [{"name": None}]}, "virtual host's name"),

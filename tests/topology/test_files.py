@@ -146,11 +146,23 @@ def test_a_secret_with_an_at_sign_in_a_query_is_dropped_whole(uri):
     assert parameter.had_credentials and "s3cr3t" not in parameter.value["src-uri"]
 
 
-@pytest.mark.parametrize(("priority", "passed"), [(2.0, True), (1.5, False), (float("inf"), False)])
-def test_a_priority_with_a_decimal_point_is_whole_or_reported(priority, passed):
-    checked = rabbitsim.check({"policies": [CAP | {"name": "cap", "priority": priority}]})
-    assert checked.passed == passed
-    assert all("whole number" in finding.evidence for finding in checked.findings)
+@pytest.mark.parametrize(("priority", "passed"), [(2.0, True), (1.5, True), (float("inf"), False)])
+def test_a_priority_is_any_number(priority, passed):
+    assert rabbitsim.check({"policies": [CAP | {"name": "cap", "priority": priority}]}).passed == passed
+
+
+@pytest.mark.parametrize("written_in", ["definitions", "scenario"])
+@pytest.mark.parametrize(("other", "kept"), [(1, 3), (1.25, 3), (1.75, 5), (2, 5)])
+def test_a_priority_with_a_fraction_ranks_by_its_value(other, kept, written_in, tmp_path):
+    policies = {
+        "other": {"pattern": "", "definition": {"max-length": 5}, "priority": other},
+        "half": {"pattern": "", "definition": {"max-length": 3}, "priority": 1.5},
+    }
+    path = tmp_path / "definitions.json"
+    path.write_text(json.dumps({"policies": [{"name": name, **each} for name, each in policies.items()]}))
+    scenario = {"queues": {"q": {}}, "publishers": {"app": {"routing_key": "q", "count": 9}}}
+    scenario |= {"definitions": str(path)} if written_in == "definitions" else {"policies": policies}
+    assert rabbitsim.run(scenario).summary["outcomes"]["pending"] == kept
 
 
 def test_definitions_pasted_into_a_scenario_are_refused_without_their_passwords():

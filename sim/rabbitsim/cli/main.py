@@ -12,8 +12,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
-from rabbitsim.errors import InputError, shown, suggestion
+from rabbitsim.errors import InputError, shown, suggestion, without_secrets
 
 COMMANDS = {
     "run": "simulate a scenario and check its expectations",
@@ -81,11 +82,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         _drop_unwritable_output()
         place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}", BAD_INPUT)
+        return _fail(without_secrets(f"{place}{error.strerror or error}"), BAD_INPUT)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
 
 
 def _dispatch(words: list[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="rabbitsim",
         description="RabbitMQ on virtual time.",
         epilog="Start with: rabbitsim run order-reminders",

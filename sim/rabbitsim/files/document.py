@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rabbitsim.errors import InputError, shown
+from rabbitsim.errors import InputError, is_secret, shown, without_secrets
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -53,8 +53,8 @@ class Document:
         elif line := self.line(keys):
             where += f", line {line}"
         value, depth = self._deepest(keys)
-        subject = ".".join(str(key)[:120] for key in keys)
-        if keys and depth == len(keys) and _is_quotable(value):
+        subject = ".".join(without_secrets(str(key))[:120] for key in keys)
+        if keys and depth == len(keys) and _is_quotable(value) and not is_secret(keys[-1]):
             subject += f" = {getattr(value, 'spelling', None) or shown(value)}"
         return InputError(": ".join(filter(None, [where, subject, text])))
 

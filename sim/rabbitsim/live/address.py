@@ -7,11 +7,10 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from rabbitsim.errors import InputError
+from rabbitsim.errors import HIDDEN, InputError
 
 PASSWORD_VARIABLE = "RABBITSIM_PASSWORD"
 KEY_PASSWORD_VARIABLE = "RABBITSIM_KEY_PASSWORD"
-HIDDEN = "***"
 _FORM = "Write it as amqp://USER:PASSWORD@HOST:5672 or amqps://USER:PASSWORD@HOST?certfile=FILE&keyfile=FILE"
 _TLS_FILES = ("cacertfile", "certfile", "keyfile")
 _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}

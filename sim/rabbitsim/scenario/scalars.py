@@ -148,6 +148,7 @@ _PERCENT = WithJsonSchema({"type": ["number", "string"]})
 Text = Annotated[str, BeforeValidator(text), _LOOSE_TEXT]
 Name = Annotated[str, BeforeValidator(short_text), _LOOSE_TEXT]
 Whole = Annotated[int, WHOLE]
+Number = Annotated[int | float, BeforeValidator(_number), WithJsonSchema({"type": "number"})]
 Count = Annotated[int, Field(ge=0), WHOLE]
 _SIZE = WithJsonSchema({"type": ["number", "string"], "examples": [200, "1kB"]})
 Bytes = Annotated[Count, BeforeValidator(_size), _SIZE]

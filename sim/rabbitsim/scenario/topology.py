@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from rabbitsim.core import MOST_NODES, Rules, rules_for
 from rabbitsim.errors import InputError
 from rabbitsim.files.sections import Mistake, Section
-from rabbitsim.scenario.scalars import Micros, Name, NodeNumber, PlainMapping, Text, Whole, one_of
+from rabbitsim.scenario.scalars import Micros, Name, NodeNumber, Number, PlainMapping, Text, one_of
 from rabbitsim.topology import Topology, model
 
 _STORES = ("khepri", "mnesia")
@@ -101,7 +101,7 @@ class Policy(Section):
 
     pattern: Text
     definition: PlainMapping
-    priority: Whole = 0
+    priority: Number = 0
     apply_to: Annotated[str, one_of(*_POLICY_TARGETS)] = Field(
         "all", json_schema_extra={"enum": [*_POLICY_TARGETS]}
     )

@@ -43,7 +43,7 @@ class DelayedRetry(Unrouted):
             kept = {key: value for key, value in old.definition.items() if key not in old.retired_keys}
             if kept == kept | definition:
                 return
-            definition, rank = kept | definition, old.priority + 1
+            definition, rank = kept | definition, int(old.priority) + 1
         name = next(unused_names(f"retry.{queue}", job.written.policies))
         topology.add(Policy(name, f"^{literal(queue)}$", definition, rank, "queues"))
 

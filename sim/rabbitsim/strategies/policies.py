@@ -126,7 +126,7 @@ def overriding(model: Policy, patterns: Iterable[str], others: Mapping[str, Poli
         else:
             groups[-1].append(pattern)
             room -= size
-    priority = max((policy.priority + 1 for policy in others.values()), default=0)
+    priority = max((int(policy.priority) + 1 for policy in others.values()), default=0)
     names = unused_names(model.name, others)
     return [
         replace(model, name=next(names), pattern=f"^({'|'.join(each)})$", priority=priority)

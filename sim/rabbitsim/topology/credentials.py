@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
+from rabbitsim.errors import SECRET
 from rabbitsim.files.text import DEEPEST
 from rabbitsim.topology.model import Parameter
 
-_SECRET = "pass|secret|token|credential|api.?key|private.?key|authorization"
-_SECRET_KEY = re.compile(f"{_SECRET}|^user(name)?$", re.IGNORECASE)
-_SECRET_IN_QUERY = re.compile(rf"(?<=[?&])[^?&=]{{0,40}}(?:{_SECRET})[^?&=]{{0,40}}=[^&]*&?", re.IGNORECASE)
+_SECRET_KEY = re.compile(f"{SECRET}|^user(name)?$", re.IGNORECASE)
+_SECRET_IN_QUERY = re.compile(rf"(?<=[?&])[^?&=]{{0,40}}(?:{SECRET})[^?&=]{{0,40}}=[^&]*&?", re.IGNORECASE)
 
 
 def parameter_without_credentials(component: str, name: str, value: Any) -> Parameter:

@@ -1,5 +1,6 @@
 """The shape of each kind of entry in a definitions file, with the defaults that a broker's import gives."""
 
+import math
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -89,9 +90,9 @@ def _complete(section: str, entry: Mapping[str, Any]) -> Entry:
                 raise Malformed(f"it has no `{key}`")
             value = default
         elif kind is int and type(value) is float:
-            if not value.is_integer():
-                raise Malformed(f"`{key}` is {shown(value)}, and rabbitsim takes only a whole number")
-            value = int(value)
+            if not math.isfinite(value):
+                raise Malformed(f"`{key}` must be a number that JSON can hold, and is {shown(value)}")
+            value = int(value) if value.is_integer() else value
         elif type(value) is not kind:
             raise Malformed(f"`{key}` must be {_TYPE_NAMES[kind]}, and is {shown(value)}")
         elif kind is dict or (isinstance(value, str) and not value.isascii()):

@@ -56,7 +56,7 @@ class Policy:
     name: str
     pattern: str
     definition: Table
-    priority: int = 0
+    priority: int | float = 0
     apply_to: str = "all"
     operator: bool = False
 

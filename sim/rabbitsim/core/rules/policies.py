@@ -73,7 +73,7 @@ class Policy:
         name: str,
         pattern: str,
         definition: Table,
-        priority: int,
+        priority: int | float,
         apply_to: str,
         rules: Rules,
         *,

@@ -279,7 +279,7 @@ class Namespace(Host):
         queue.renew_lease()
         for message in queue.drain():
             old = message.envelope
-            envelope = Envelope(exchange, [old.routing_key], old.properties, old.body, False)
+            envelope = Envelope(exchange, (old.routing_key,), old.plain, old.own_headers, old.body, False)
             envelope.inherit_stand_in(old)
             message.prepare(envelope, message.delay_ms, message.expiration_ms)
             self.router.send_released(message, self.exchange(exchange), self.nodes[0].clock.now_us)

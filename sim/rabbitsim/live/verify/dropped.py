@@ -52,7 +52,7 @@ class DropQueue:
         topology.queue(NAME, {"x-queue-type": "classic"})
         topology.bind(NAME, NAME)
         # Only the highest policy applies, so these keep the scenario's off our queue.
-        rank = max((policy.priority for policy in _all_policies(script)), default=0) + 1
+        rank = max((int(policy.priority) for policy in _all_policies(script)), default=0) + 1
         shield = Policy(NAME, f"^{re.escape(NAME)}$", {"max-length": 2**31}, rank, "queues")
         topology.add(shield)
         if topology.operator_policies:

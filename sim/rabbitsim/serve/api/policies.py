@@ -50,9 +50,9 @@ class _Policies:
         pattern, definition = request.required("pattern", "definition")
         if not isinstance(pattern, str):
             raise bad_request("`pattern` must be a regular expression, as text")
-        priority = values.whole_number(
-            request.body.get("priority", 0), "`priority`", -_MOST_PRIORITY, _MOST_PRIORITY
-        )
+        priority = request.body.get("priority", 0)
+        if type(priority) not in (int, float) or not abs(priority) <= _MOST_PRIORITY:
+            raise bad_request(f"`priority` must be a number, from {-_MOST_PRIORITY:,} to {_MOST_PRIORITY:,}")
         apply_to = values.name(request.body.get("apply-to", "all"), "`apply-to`")
         keys = values.table(definition, "`definition`")
         try:
