@@ -121,3 +121,62 @@ def test_held_tasks_block_a_worker(queue_type):
     assert only(result, Code.PREFETCH_HELD).count == 20
     assert rabbitsim.run(path, {"until": "1min"}).summary["finding_counts"][Code.PREFETCH_HELD] == 20
     assert rabbitsim.run(path, {"consumers.worker.prefetch": 5}).findings == []
+
+
+def test_a_storm_is_stopped_before_the_round_that_would_pass_the_limit(monkeypatch):
+    """Its rounds have 3,000, 6,000 and 10,500 copies."""
+    monkeypatch.setattr("rabbitsim.simulation.storms.MOST_DUPLICATES", 500)
+    overrides = {"publishers.app.count": 1000}
+    result = rabbitsim.run(INPUTS / "retry-storm.yaml", overrides)
+    assert result.summary["cut_short"] == Code.MESSAGE_STORM and result.summary["copies"] < 6500
+    assert (
+        rabbitsim.run(INPUTS / "retry-storm.yaml", overrides | {"until": "9s"}).summary["cut_short"] is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        ({"consumers": {f"c{n}": {"queue": "q", "count": 100_000} for n in range(11)}}, "1,100,000 workers"),
+        ({"consumers.w.publish": [{"routing_key": "q"}] * 1001}, "1,001 entries of `publish`"),
+        ({"consumers.w.retry": {"delays": ["1s"] * 1001}}, "at most 1000"),
+        ({"publishers.p.delay_with": {"buckets": {"sizes": ["1s"] * 1001}}}, "at most 1000"),
+        (
+            {
+                "consumers.w.autoscale": {
+                    "backlog_per_worker": 1,
+                    "every": "1ms",
+                    "schedule": [{"at": 0, "for": "1ms", "every": "2ms", "min": 9}],
+                }
+            },
+            "at least 1min",
+        ),
+    ],
+)
+def test_input_past_a_limit_is_refused(keys, text):
+    scenario = {
+        "queues": {"q": {}},
+        "publishers": {"p": {"routing_key": "q"}},
+        "consumers": {"w": {"queue": "q"}},
+    }
+    with pytest.raises(rabbitsim.InputError, match=text):
+        rabbitsim.run(scenario, keys)
+
+
+@pytest.mark.parametrize("by", ["publisher", "consumer"])
+def test_a_fan_out_that_does_not_fit_in_memory_is_refused(by, monkeypatch):
+    for module in ("scenario.capacity", "simulation.arrangement"):
+        monkeypatch.setattr(f"rabbitsim.{module}.memory_bytes", lambda: 1e8)
+    names, fan = [f"q{n}" for n in range(100)], {"exchange": "amq.fanout"}
+    scenario = {
+        "broker": {"profile": "ideal"},
+        "queues": {name: {} for name in ["first", *names]},
+        "bindings": [fan | {"queue": name} for name in names],
+        "publishers": {"p": {"count": 10_000, **(fan if by == "publisher" else {"routing_key": "first"})}},
+        "consumers": {"w": {"queue": "first", "publish": [fan]}},
+    }
+    text = (
+        "exchange = 'amq.fanout': that makes 1,000,000 copies" if by == "publisher" else "copies, which need"
+    )
+    with pytest.raises(rabbitsim.InputError, match=text):
+        rabbitsim.run(scenario)

@@ -326,3 +326,18 @@ def test_outages_that_end_together_lose_overdue_dead_letters(target_down_for, ou
         }
     )
     assert list(result.messages["outcome"]) == [outcome]
+
+
+@pytest.mark.parametrize(("whose", "redelivered"), [("publisher", 0), ("consumer", 1)])
+def test_a_publisher_and_a_consumer_of_one_name_are_dropped_apart(whose, redelivered):
+    consumers = {"app": {"queue": "work", "service": "900ms"}}
+    result = on_nodes(faults=[{"at": "2500ms", "drop_connections": {whose: "app"}}], consumers=consumers)
+    assert result.summary["redelivered"] == redelivered
+
+
+@pytest.mark.parametrize(
+    "fault", [{"stop_node": {"for": "1s"}}, {"crash_node": {"for": "1s"}}, {"rolling_restart": "1s"}]
+)
+def test_a_transient_queue_that_went_with_its_node_is_named(fault):
+    result = on_nodes({"durable": False}, faults=[{"at": "2500ms", **fault}], nodes=1, version="3.13")
+    assert only(result, Code.UNROUTABLE).remedy == "Make the queue durable."

@@ -175,3 +175,11 @@ def test_connect_refuses_a_bare_url_without_its_password():
     with pytest.raises(InputError, match="URLParameters") as refusal:
         rabbitsim.Broker().connect("amqp://bob:s3cr3t@localhost")
     assert "s3cr3t" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("version", "remedy"), [("3.13", "Correct or remove"), ("4.3", "needs no plugin")])
+def test_only_a_version_without_the_plugin_advises_leaving_it(version, remedy):
+    arguments = {"x-delayed-type": "direct", "alternate-exchange": 5}
+    exchange = {"name": "later", "type": "x-delayed-message", "arguments": arguments}
+    [finding] = rabbitsim.check({"exchanges": [exchange]}, version).findings
+    assert remedy in finding.remedy

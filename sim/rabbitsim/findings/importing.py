@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rabbitsim.core import rules_for
 from rabbitsim.errors import shown
 from rabbitsim.findings.catalogue import Code
 from rabbitsim.findings.finding import Finding, Severity, folded, worst_first
@@ -140,7 +141,8 @@ def _refusal(remark: Remark, subject: str) -> _Words:
     evidence += reason[:500].rstrip(".") + "."
     if others:
         evidence += f" It works on {' and '.join(others)}."
-    if delayed and "x-delayed-type" not in reason:
+    lacks_plugin = delayed and not rules_for(remark.facts["version"]).has_delay_plugin
+    if lacks_plugin:
         remedy = "Move to a delay that needs no plugin; `rabbitsim compare` tries each on your traffic."
     elif "transient_nonexcl_queues" in reason:
         remedy = "Make it durable, with `x-expires` if it should go away when unused."
@@ -153,7 +155,7 @@ def _refusal(remark: Remark, subject: str) -> _Words:
             "Correct the binding." if remark.section == "bindings" else "Correct or remove the setting named."
         )
     return (
-        Code.UNSUPPORTED_IN_VERSION if others or delayed else Code.REFUSED_BY_BROKER,
+        Code.UNSUPPORTED_IN_VERSION if others or lacks_plugin else Code.REFUSED_BY_BROKER,
         "error",
         evidence,
         remedy,

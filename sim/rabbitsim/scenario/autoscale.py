@@ -8,7 +8,9 @@ from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.scenario.scalars import WHOLE, Micros
 
 MOST_CONSUMERS = 100_000
+MOST_WORKERS_IN_ALL = 1_000_000
 SHORTEST_POLL_US = 1000
+SHORTEST_REPEAT_US = 60_000_000
 
 Workers = Annotated[int, Field(ge=0, le=MOST_CONSUMERS), WHOLE]
 
@@ -45,6 +47,8 @@ class Scheduled(Section):
     def _check(self) -> Self:
         if self.every_us is not None and self.every_us <= self.for_us:
             raise Mistake(["every"], "it must be longer than `for`")
+        if self.every_us is not None and self.every_us < SHORTEST_REPEAT_US:
+            raise Mistake(["every"], "it must be at least 1min, as in cron")
         return self
 
 

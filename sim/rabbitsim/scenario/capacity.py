@@ -16,10 +16,14 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 def check_capacity(count: float) -> None:
     """Refuse now a run that would otherwise swap, or be killed without a word, after minutes."""
     check_count(count)
+    check_memory(count, "messages")
+
+
+def check_memory(count: float, what: str) -> None:
     if (needed := count * BYTES_A_MESSAGE) > 1e8 and needed > (room := memory_bytes()):
         raise InputError(
-            f"that makes {count:,.0f} messages, which need about {needed / 1e9:.1f} GB of memory; this process "
-            f"has room for {room / 1e9:.1f} GB, or about {round(room // BYTES_A_MESSAGE, -5):,.0f} messages"
+            f"that makes {count:,.0f} {what}, which need about {needed / 1e9:.1f} GB of memory; this process "
+            f"has room for {room / 1e9:.1f} GB, or about {round(room // BYTES_A_MESSAGE, -5):,.0f} {what}"
         )
 
 

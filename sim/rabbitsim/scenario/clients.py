@@ -23,6 +23,7 @@ from rabbitsim.files.document import Keys
 from rabbitsim.files.sections import Mistake, Section
 from rabbitsim.scenario.autoscale import Autoscale, Workers
 from rabbitsim.scenario.scalars import (
+    MOST_ENTRIES,
     WHOLE,
     Count,
     Micros,
@@ -280,7 +281,7 @@ class Publisher(Sending, TraceFormat):
 class Retry(Section):
     """How a consumer tries a failed message again. After the last delay, it rejects the message."""
 
-    delays_us: list[Micros] = Field(alias="delays", min_length=1)
+    delays_us: list[Micros] = Field(alias="delays", min_length=1, max_length=MOST_ENTRIES)
     jitter: Share = Field(0, description="Each delay varies by up to this share, either way.")
     delay_with: DelayWith = Field(default_factory=lambda: DelayWith.model_construct(name="x-delay"))
 

@@ -22,11 +22,12 @@ from rabbitsim.errors import InputError, suggestion
 from rabbitsim.files.document import Document, Keys
 from rabbitsim.files.sections import Mistake, Section, readable_format
 from rabbitsim.profiles.model import BUILT_IN
+from rabbitsim.scenario.autoscale import MOST_WORKERS_IN_ALL
 from rabbitsim.scenario.clients import Consumer, Publisher, Sending, file_path
 from rabbitsim.scenario.expect import parse_expectation
 from rabbitsim.scenario.faults import Fault
 from rabbitsim.scenario.overrides import apply_overrides
-from rabbitsim.scenario.scalars import Count, Micros, Name, Text, Whole
+from rabbitsim.scenario.scalars import MOST_ENTRIES, Count, Micros, Name, Text, Whole
 from rabbitsim.scenario.topology import Binding, BrokerSettings, Exchange, Policy, Queue, VirtualHost
 from rabbitsim.topology import Topology
 
@@ -167,6 +168,20 @@ class Scenario(Section):
         }
         return self.model_copy(update={"publishers": publishers, "consumers": self.consumers | consumers})
 
+    def _check_totals(self) -> None:
+        workers = entries = 0
+        for name, each in self.consumers.items():
+            workers += each.autoscale.max if each.autoscale else each.count
+            entries += len(each.publish)
+            if workers > MOST_WORKERS_IN_ALL:
+                text = f"with it the run has {workers:,} workers, and the limit is {MOST_WORKERS_IN_ALL:,}"
+                raise Mistake(["consumers", name], text)
+            if entries > MOST_ENTRIES:
+                text = (
+                    f"with it the run has {entries:,} entries of `publish`, and the limit is {MOST_ENTRIES:,}"
+                )
+                raise Mistake(["consumers", name, "publish"], text)
+
     def _node_keys(self) -> Iterator[tuple[Keys, int | None]]:
         sections: dict[Keys, Mapping[str, Publisher | Consumer | Queue]] = {
             ("publishers",): self.publishers,
@@ -239,6 +254,7 @@ class Scenario(Section):
             bounded = publisher.given("trace", "count", "stop_us") or self.until_us is not None
             if publisher.arrivals and publisher.arrivals.endless and not bounded:
                 raise Mistake(["publishers", name, "arrivals"], "say when they end: add `count` or `stop`")
+        self._check_totals()
         for keys, node in self._node_keys():
             if node is not None and node > self.broker.nodes:
                 raise Mistake(

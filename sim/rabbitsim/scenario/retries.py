@@ -8,6 +8,7 @@ from rabbitsim.scenario.traffic import Traffic
 
 FEWEST_VALUES = 1024
 VALUES_FOR_EACH_RETRY = 8  # so that two retries seldom have the same delay only for want of another
+MOST_VALUES = 16_000_000  # for all the delays of a consumer
 
 
 def retry_delays(scenario: Scenario, consumer: str, traffic: Traffic) -> tuple[Column, Column]:
@@ -19,7 +20,7 @@ def retry_delays(scenario: Scenario, consumer: str, traffic: Traffic) -> tuple[C
     assert retry
     sharing = sum(bool(each.retry and each.retry.jitter) for each in scenario.consumers.values()) or 1
     expected = len(traffic) * traffic.work[consumer].failing_share / sharing
-    most = max(FEWEST_VALUES, int(VALUES_FOR_EACH_RETRY * expected))
+    most = max(FEWEST_VALUES, min(int(VALUES_FOR_EACH_RETRY * expected), MOST_VALUES // len(retry.delays_us)))
     parts = []
     for delay_us in retry.delays_us:
         width_us = 2 * retry.jitter * delay_us

@@ -16,6 +16,8 @@ from rabbitsim.files.yaml import SpelledFloat, SpelledInt, scalar
 from rabbitsim.units import COLUMN_UNIT_US, UNIT_US, column_unit_named, duration_us, size_bytes
 
 MOST_MESSAGES = 50_000_000
+MOST_ENTRIES = 1000
+"""In a list of which each entry costs a queue, or a table of random values."""
 LONGEST_NAME_BYTES = 255
 DAY_US = UNIT_US["d"]
 

@@ -1,7 +1,7 @@
 """Sets a broker up for a scenario: its own topology, then what its delay strategies add."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from rabbitsim.errors import InputError, shown
 from rabbitsim.files.document import Keys
 from rabbitsim.findings import Finding
 from rabbitsim.scenario import Scenario
+from rabbitsim.scenario.capacity import BYTES_A_MESSAGE, check_memory, memory_bytes
 from rabbitsim.scenario.clients import DelayWith, Retry
 from rabbitsim.scenario.model import Producer
 from rabbitsim.scenario.retries import retry_delays
@@ -109,6 +110,7 @@ class Arranger:
             vhosts[name] = planner.plan(traffic, legs[name], retrying[name])
         publishers = ChainMap(*(each.publishers for each in vhosts.values()))
         retries = ChainMap(*(each.retries for each in vhosts.values()))
+        self._check_fan_out(traffic, publishers)
         return Arrangement(
             {name: publishers[name] for name in traffic.streams},
             {name: retries[name] for name in retries_of(self.scenario)},
@@ -116,6 +118,22 @@ class Arranger:
             vhosts,
             self._left_out,
         )
+
+    def _check_fan_out(self, traffic: Traffic, plans: Mapping[str, Plan]) -> None:
+        queues = max(len(vhost.queues) for vhost in self._cluster.vhosts.values())
+        if len(traffic) * queues * BYTES_A_MESSAGE < memory_bytes():
+            return
+        copies = 0.0
+        for name in self.scenario.publishers:
+            job, stream = plans[name].job, traffic.streams[name]
+            if len(stream.number):
+                kind, examples = job.routes.kinds(job.vhost)
+                widths = np.array([len(job.vhost.route(job.exchange, *each).queues) for each in examples])
+                copies += len(stream.number) * widths[kind[stream.route]].mean()
+            try:
+                check_memory(copies, "copies")
+            except InputError as error:
+                raise self.scenario.error(("publishers", name, "exchange"), str(error)) from None
 
     def _require(
         self, keys: Keys, name: str, vhost: str | None, names_in: Callable[[VirtualHost], Collection[str]]

@@ -147,9 +147,14 @@ class FaultInjector:
             call_after(self.cluster.clock, each_us, then)
 
     def _drop(self, whose: Disconnection) -> None:
-        names = {whose.publisher, whose.consumer} - {None}
+        def is_meant(connection: Connection) -> bool:
+            return connection.name == (whose.publisher if connection in sending else whose.consumer)
+
+        # A publisher and a consumer may have the same name.
+        sending = {each.channel.connection for each in self._clients.publishers if each.channel is not None}
+        everybody = whose.publisher is None and whose.consumer is None
         self.cluster.drop_connections(
-            [each for each in self.cluster.connections if not names or each.name in names]
+            [each for each in self.cluster.connections if everybody or is_meant(each)]
         )
         self._clients.reconnect()
 

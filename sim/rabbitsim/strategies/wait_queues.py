@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rabbitsim.core import LONGEST_TTL_MS
 from rabbitsim.scenario.sampling import Column, constant
-from rabbitsim.scenario.scalars import one_of
+from rabbitsim.scenario.scalars import MOST_ENTRIES, one_of
 from rabbitsim.strategies.base import (
     DoesNotApply,
     Send,
@@ -128,7 +128,11 @@ class Buckets(InWaitQueues):
     name = "buckets"
 
     sizes_us: list[Ttl] | None = Field(
-        None, alias="sizes", min_length=1, description="By default, the delays if few, or else round sizes."
+        None,
+        max_length=MOST_ENTRIES,
+        alias="sizes",
+        min_length=1,
+        description="By default, the delays if few, or else round sizes.",
     )
     round: Annotated[Literal["up", "down", "nearest"], one_of("up", "down", "nearest")] = "up"
     expiration: bool = Field(False, description="Also send the exact delay as `expiration`.")

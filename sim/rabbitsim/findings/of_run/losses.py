@@ -39,7 +39,9 @@ def _gone_in_restart(case: Case, exchange: str, key: str) -> str | None:
     scenario = case.scenario
     if scenario is None or case.vhost != case.record.default_vhost:
         return None
-    if all(fault.restart_us is None for fault in scenario.faults):
+    if not any(
+        each.given("restart_us", "rolling_restart_us", "stop_node", "crash_node") for each in scenario.faults
+    ):
         return None
     bound = [each.queue for each in scenario.bindings if each.exchange == exchange] if exchange else [key]
     transient = (name for name, queue in scenario.queues.items() if not queue.durable)

@@ -56,6 +56,7 @@ class _Grid:
         self.source, self.separator = source, text.separator
         self.decimal_commas = suggests_decimal_commas(text.separator, bytes(text.data[:10_000]))
         self.time_title = "time"
+        self.rate_titles: dict[str, None] = {}
         self.lines: list[int] = []
         self.times: list[str] = []
         self.rates: list[str] = []
@@ -69,6 +70,7 @@ class _Grid:
         others = [index for index in range(len(header)) if index != at]
         labels = [index for index in others if _is_label(header[index], rows, index)]
         wanted = [index for index in others if index not in labels]
+        self.rate_titles |= dict.fromkeys(header[index] for index in wanted if header[index])
         for row in rows:
             if any(row.cells[len(header) :]):
                 raise too_many_cells(self.source, row.line, len(row.cells), len(header), self.separator)
@@ -112,7 +114,9 @@ def read_grafana(file: TextFile, options: TraceFormat) -> Chart:
             f"{file.path}: it is not JSON, and has no rows with a time and a rate, such as `2025-01-31 07:00,120`"
         )
     times = _times(grid.column(grid.time_title, grid.times, range(len(grid.times))), options)
-    rates, per_second = _rates(grid.column("rate", grid.rates, grid.row_of_rate), options)
+    rates, per_second = _rates(
+        grid.column(" or ".join(grid.rate_titles) or "rate", grid.rates, grid.row_of_rate), options
+    )
     row_of_rate = np.array(grid.row_of_rate)
     series = [
         _series(name, times, row_of_rate[own], rates[own], per_second=bool(per_second[own].any()))
