@@ -149,7 +149,7 @@ def test_released_messages_ignore_the_limit_of_a_quorum_queue():
 
 
 def test_the_plugin_does_not_read_a_signed_byte():
-    assert [delay_ms({"headers": {"x-delay": kind(100)}}) for kind in (Byte, Short, float)] == [0, 100, 100]
+    assert [delay_ms({"x-delay": kind(100)}) for kind in (Byte, Short, float)] == [0, 100, 100]
 
 
 @pytest.mark.parametrize("target", ["missing", "full"])
