@@ -32,6 +32,8 @@ def scenario(tmp_path):
     def scenario(content, publisher=(), **arrivals):
         path = tmp_path / "rates.txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        if "__name__" not in str(content) and "metric" in str(content).replace("\\x00", ""):
+            arrivals = {"query": "sum by (pod) (rate(orders_total[1m]))"} | arrivals
         keys = {"routing_key": "q", "arrivals": {"rates": path, **arrivals}, **dict(publisher)}
         return Scenario(queues={"q": {}}, publishers={"p": keys})
 
@@ -69,6 +71,42 @@ def test_a_file_as_it_is_really_saved(scenario, form):
     assert by_minute(scenario(SAVED[form])) == [2000, 1200, 600]
 
 
+@pytest.mark.parametrize("form", ["prometheus", "powershell", "promtool"])
+def test_an_answer_of_prometheus_needs_its_query_or_its_unit(scenario, form):
+    with pytest.raises(InputError, match=r"does not hold its query.*`query: "):
+        by_minute(scenario(SAVED[form], query=None))
+    assert by_minute(scenario(SAVED[form], query=None, per="2s")) == [1000, 600, 300]
+
+
+@pytest.mark.parametrize("content", [answer([600, 1200]), f"Time,web\n{T0},600\n{T1},1200"])
+@pytest.mark.parametrize(
+    ("query", "rates"),
+    [
+        ('sum(irate(orders_total{path=~"/a/.*"}[5m]))', [600, 1200]),
+        ("job:orders:rate5m", [600, 1200]),
+        ('sum(increase(orders_total{pod=~"p[0-9]"}[1m] offset 1d))', [10, 20]),
+        ("increase(a_total[1m]) + increase(b_total[1m])", [10, 20]),
+        ("increase(a_total[1m]) + increase(b_total[5m])", None),
+        ("increase(a_total[1m]) + rate(b_total[1m])", None),
+        ("sum(rate(orders_total[1m])) * 60", None),
+        ("60 * sum by (pod) (rate(orders_total[1m]))", None),
+        ("orders_waiting", None),
+    ],
+)
+def test_the_query_tells_the_unit_or_the_user_must(scenario, content, query, rates):
+    if rates:
+        assert by_minute(scenario(content, query=query)) == rates
+    else:
+        with pytest.raises(InputError, match="`per: 1"):
+            by_minute(scenario(content, query=query))
+        assert by_minute(scenario(content, query=query, per="1min")) == [10, 20]
+
+
+@pytest.mark.parametrize("name", ["job:orders:rate5m", "orders_per_second"])
+def test_a_recorded_rate_tells_its_unit(scenario, name):
+    assert by_minute(scenario(answer([2000, 1200, 600], name=name))) == [2000, 1200, 600]
+
+
 def test_messages_follow_the_scaled_rates(scenario):
     traffic = sample(scenario(SAVED["prometheus"], scale=0.1))
     assert np.bincount(traffic.published_us // (60 * 10**6)).tolist() == pytest.approx(
@@ -103,7 +141,7 @@ def test_series_can_be_picked(scenario):
 )
 def test_a_counter_is_named(scenario, content):
     with pytest.raises(InputError, match=r"looks like a counter.*rate\(.*`per: 1s`"):
-        sample(scenario(content))
+        sample(scenario(content, query=None))
     assert by_minute(scenario(content, per="1s"))
 
 

@@ -136,6 +136,9 @@ class Arrivals(Section):
     series: Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)] | None = Field(
         None, description="The series of `rates` to add up; by default all."
     )
+    query: Annotated[Text, Field(min_length=1, max_length=2000)] | None = Field(
+        None, description="The PromQL query that gave `rates`. It tells their unit."
+    )
     per_us: Micros | None = Field(None, alias="per", description="The time in which `rates` count messages.")
     max_gap_us: Micros = Field(
         300_000_000, alias="max_gap", description="The last rate holds through such a gap."
@@ -149,7 +152,7 @@ class Arrivals(Section):
     def _check(self) -> Self:
         self.exactly_one("poisson", "daily", "rates", "every_us" if self.burst is None else "burst")
         self.at_most_one("poisson", "daily", "rates", "every_us")
-        for key in self.given(*{"scale", "series", "per_us", "max_gap_us"} & self.model_fields_set):
+        for key in self.given(*{"scale", "series", "query", "per_us", "max_gap_us"} & self.model_fields_set):
             if self.rates is None:
                 raise Mistake([key], "this key goes with `rates`")
         if self.per_us == 0:

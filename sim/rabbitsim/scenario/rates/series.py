@@ -15,7 +15,10 @@ _COUNTER_NAME = re.compile(
     r"[\w:]+_(total|count)(\{.*\})?|(sum|max)\b[^(]*(\([^(]*)?\(\s*[\w:]+_total\b[^[]*"
 )
 _RATE_NAME = re.compile(r"rate|/s\b|per[ _-]?(s|min|h)|\b[qrtm]ps\b", re.IGNORECASE)
-_INCREASE = re.compile(r"\b(?:increase|delta)\s*\(.*\[([^\]:]*)(?::[^\]]*)?\]", re.DOTALL)
+_INCREASE = re.compile(r"\b(?:increase|delta)\s*\([^[]*\[([^\]:]*)")
+# The second is the usual name of a recorded rate, such as job:orders:rate5m.
+_RATE = re.compile(r"\bi?rate\s*\(|:\w*rate\d|_per_second\b")
+_ARITHMETIC = re.compile(r"\*|/(?!s\b)")
 _RANGE_PART = re.compile(r"(\d+)(ms|[smhdw])")
 _RANGE_US = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86_400e6, "w": 604_800e6}
 _FEWEST_TO_JUDGE = 5
@@ -30,19 +33,29 @@ class Series:
     values: Floats
     per_second: bool = False
     """Whether the file gave a unit, so that the values are known to be rates, and are now for a second."""
+    query: str | None = None
+    """That of an answer of Prometheus, which does not hold it. It is empty if the user has not given it."""
+
+    @property
+    def formula(self) -> str:
+        return self.query or self.name
 
     @property
     def window_us(self) -> float | None:
         """If it is named as `increase(orders_total[1m])`, the range in which its values count.
 
-        It is 0 if the name does not tell: the range is a variable, or the query goes on to divide.
+        It is 0 if that is not known: the range is a variable, there are several, or the query goes on to divide.
         """
-        found = None if self.per_second else _INCREASE.search(self.name)
-        if found is None:
+        formula = re.sub(r"\{[^{}]*\}", "", self.formula)  # labels may hold any text
+        ranges = {each[1] for each in _INCREASE.finditer(formula)}
+        if self.per_second or not (ranges or _RATE.search(formula)):
             return None
-        if _RANGE_PART.sub("", found[1]).strip() or re.search(r"\)\s*[/*]", self.name):
+        if len(ranges) + bool(_RATE.search(formula)) > 1 or _ARITHMETIC.search(formula):
             return 0
-        return sum(int(count) * _RANGE_US[unit] for count, unit in _RANGE_PART.findall(found[1]))
+        text = ranges.pop() if ranges else "1s"
+        if _RANGE_PART.sub("", text).strip():
+            return 0
+        return sum(int(count) * _RANGE_US[unit] for count, unit in _RANGE_PART.findall(text))
 
     def is_counter(self) -> bool:
         """A counter has whole values and falls only when its program restarts, to near zero."""
@@ -53,11 +66,13 @@ class Series:
         if self.per_second:
             return False
         # A sum of counters falls by only a part at each restart, and there can be many.
-        if _COUNTER_NAME.fullmatch(self.name) and (only_grows or (rises > 0).sum() > 2 * (rises < 0).sum()):
+        if _COUNTER_NAME.fullmatch(self.formula) and (
+            only_grows or (rises > 0).sum() > 2 * (rises < 0).sum()
+        ):
             return True
         if not only_grows or self.window_us is not None:
             return False
-        if _RATE_NAME.search(self.name) or len(values) < _FEWEST_TO_JUDGE or (values % 1).any():
+        if _RATE_NAME.search(self.formula) or len(values) < _FEWEST_TO_JUDGE or (values % 1).any():
             return False
         # A rate can climb too, as in a load test, but from low down and by little in each second.
         rise, step_s = np.median(rises), np.median(np.diff(self.times_us[known])) / 1e6

@@ -1,7 +1,7 @@
 """The sum of a file's series, as a rate that changes in steps."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -33,7 +33,7 @@ class Rates:
 
 
 def read_rates(path: Path, arrivals: Arrivals, options: TraceFormat) -> Rates:
-    chart = _read(path, options)
+    chart = _read(path, options, arrivals.query)
     series = _chosen([each for each in chart.series if np.isfinite(each.values).any()], arrivals, path)
     for each in series:
         _check(each, arrivals, path)
@@ -88,12 +88,13 @@ def _note_on_holes(
     ]
 
 
-def _read(path: Path, options: TraceFormat) -> Chart:
+def _read(path: Path, options: TraceFormat, query: str | None) -> Chart:
     file = TextFile.read(path, options.encoding, LIMIT_MB)
     # The JSON library knows UTF-16, as PowerShell saves it, if it gets the bytes as they were.
     if re.match(rb'(\xef\xbf\xbd|[\s\0])*(\[[\s\0]*)?(\{[\s\0]*"|\])', file.data):
-        return read_prometheus(path.read_bytes() if b"\0" in file.data else file.data, path)
-    return read_grafana(file, options)
+        return read_prometheus(path.read_bytes() if b"\0" in file.data else file.data, path, query or "")
+    chart = read_grafana(file, options)
+    return chart._replace(series=[replace(each, query=query) for each in chart.series])
 
 
 def _chosen(series: list[Series], arrivals: Arrivals, path: Path) -> list[Series]:
@@ -125,12 +126,25 @@ def _check(series: Series, arrivals: Arrivals, path: Path) -> None:
         )
     if arrivals.per_us is None and series.window_us == 0:
         raise InputError(
-            f"{subject} counts messages in a time that its name does not tell. Add it to `arrivals`, as in `per: 1min`"
+            f"{subject} counts messages in a time that its {'query' if series.query else 'name'} does not tell. "
+            "Add it to `arrivals`, as in `per: 1min`"
         )
     if arrivals.per_us is None and series.is_counter():
         raise InputError(
             f"{subject} grows except at restarts, so it looks like a counter and not a rate. Export its rate, as in "
             "sum(rate(NAME[1m])). If these are messages a second, add `per: 1s` to `arrivals`"
+        )
+    if (
+        arrivals.per_us is None
+        and series.window_us is None
+        and series.query is not None
+        and not series.per_second
+    ):
+        raise InputError(
+            f"{subject} has a query with neither rate() nor increase(). Add its unit to `arrivals`, as in `per: 1s`"
+            if series.query
+            else f"{path}: an answer of Prometheus does not hold its query, so these may be messages a second or in "
+            "a longer time. Add the query to `arrivals`, as in `query: sum(rate(orders_total[1m]))`"
         )
     if arrivals.per_us is not None and series.per_second:
         raise InputError(f"{subject} has a unit of time already; remove `per` from `arrivals`")
