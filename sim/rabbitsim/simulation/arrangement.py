@@ -274,9 +274,7 @@ class _Planner:
         places, values = plan.job.routes.headers["x-delay"]
         own = places[plan.route]
         has_own = np.array([value is not None for value in values], bool)[own]
-        written = np.array([read_x_delay_ms({"headers": {"x-delay": value}}) for value in values], np.int64)[
-            own
-        ]
+        written = np.array([read_x_delay_ms({"x-delay": value}) for value in values], np.int64)[own]
         if (has_own & (written == UNREADABLE_DELAY)).any():
             text = "the plugin closes the connection on text that is not a whole number of milliseconds"
             raise self.scenario.error((*keys, "headers", "x-delay"), text)
