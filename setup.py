@@ -17,11 +17,26 @@ COMPILED += [f"amqp/{name}.py" for name in PROTOCOL] + [f"broker/{name}.py" for 
 # fields.py subclasses built-in types, which mypyc cannot make native. No message passes through the views.
 INTERPRETED = {"__init__.py", "fields.py", "views.py", "vhost.py"}
 
+FUNCTION = re.compile(r"^(static [\w *]+\n)?(\w[\w *]*[ *])?(?P<name>\w+)\([^\n;]*\)( |\n)\{$", re.MULTILINE)
+HOT = re.compile(r"CPyDef_(?!\w+top_level__$)\w+|\w+_(dealloc|traverse|clear)")
+PREAMBLE = """
+#include <Python.h>
+#ifdef __clang__
+#define SELDOM __attribute__((optnone, noinline))
+#else
+#define SELDOM __attribute__((optimize("O0")))
+#endif
+/* The paths that lead to these are then kept apart from the hot code. */
+__attribute__((cold)) void CPy_AddTraceback(const char *, const char *, int, PyObject *);
+__attribute__((cold)) void _Py_Dealloc(PyObject *);
+"""
+
 
 class BuildIfPossible(build_ext):
     """All of the extensions or none: the modules' stubs are useless without their shared library."""
 
     def run(self):
+        self.parallel = True
         try:
             super().run()
         except (BaseError, CCompilerError) as error:
@@ -32,10 +47,12 @@ class BuildIfPossible(build_ext):
 
 
 def spare_the_optimiser(source):
-    """A module's top level runs once, yet optimising those long functions would take half of the compile."""
-    top_level = re.compile(r"^(?=char CPyDef_\w+top_level__\(void\) \{$)", re.MULTILINE)
-    text = source.read_text(encoding="utf-8")
-    source.write_text(top_level.sub('__attribute__((optimize("O0"))) ', text), encoding="utf-8")
+    """Half of the generated C runs once, or only passes values between Python and a compiled function."""
+
+    def mark(function):
+        return function[0] if HOT.fullmatch(function["name"]) else f"SELDOM {function[0]}"
+
+    source.write_text(PREAMBLE + FUNCTION.sub(mark, source.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def extensions():

@@ -18,7 +18,7 @@ from rabbitsim.strategies import clients
 from rabbitsim.strategies.delayed_retry import DelayedRetry
 from rabbitsim.strategies.planning import Plan, plan_delay, plan_send
 from rabbitsim.workload.address import Address
-from rabbitsim.workload.column import Column, SequentialColumn
+from rabbitsim.workload.column import Column, Window
 from rabbitsim.workload.connector import Connector
 from rabbitsim.workload.consumer_group import CRASH, ConsumerGroup
 from rabbitsim.workload.distributions import ByMessage
@@ -143,22 +143,20 @@ class Clients:
         )
         messages = Messages(
             count=len(stream.number),
-            number=SequentialColumn(stream.number),
-            at_us=SequentialColumn(stream.at_us),
-            address=SequentialColumn(address),
+            number=Window(stream.number),
+            at_us=Window(stream.at_us),
+            address=Window(address),
             addresses=addresses,
-            delay_ms=SequentialColumn(_or(plan.x_delay_ms, 0)),
-            expiration_ms=SequentialColumn(_or(plan.expiration_ms, UNSET)),
-            priority=SequentialColumn(_or(stream.priority, UNSET)),
-            size=SequentialColumn(stream.size),
-            seed=SequentialColumn(stream.seed),
-            payload=SequentialColumn(_or(payload, 0)),
+            delay_ms=Window(_or(plan.x_delay_ms, 0)),
+            expiration_ms=Window(_or(plan.expiration_ms, UNSET)),
+            priority=Window(_or(stream.priority, UNSET)),
+            size=Window(stream.size),
+            seed=Window(stream.seed),
+            payload=Window(_or(payload, 0)),
         )
         connector = self._connector(name, settings.vhost, settings.node, settings.confirms)
         if poller := self._poller(plan):
-            return TableWriter(
-                connector, self.totals, messages, traced, poller, SequentialColumn(plan.delay_ms)
-            )
+            return TableWriter(connector, self.totals, messages, traced, poller, Column(plan.delay_ms))
         return Publisher(connector, self.totals, messages, traced)
 
     def _publication(self, name: str, sender: int) -> Publication:

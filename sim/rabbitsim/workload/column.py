@@ -23,21 +23,17 @@ class Column:
 
 
 @final
-class SequentialColumn:
-    """For reading from start to end. It copies only a window, which stays in the cache."""
+class Window:
+    """For reading from start to end. It copies only `WINDOW` values at a time, which stay in the cache."""
 
     def __init__(self, values: Any) -> None:
         self._values: Final = values
-        self._window = vec[i64]()
-        self._start: i64 = 0
+        self._shown = vec[i64]()
         self._mask: Final[i64] = 0 if len(values) == 1 else -1
 
-    def at(self, index: i64) -> i64:
-        index &= self._mask
-        if not 0 <= index - self._start < len(self._window):
-            self._wind(index)
-        return self._window[index - self._start]
+    def move_to(self, start: i64) -> None:
+        start &= self._mask
+        self._shown = vec[i64](self._values[start : start + WINDOW])
 
-    def _wind(self, index: i64) -> None:
-        self._start = index
-        self._window = vec[i64](self._values[index : index + WINDOW])
+    def at(self, offset: i64) -> i64:
+        return self._shown[offset & self._mask]

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from rabbitsim.core import NEVER, UNSET, Message, Wheel
 from rabbitsim.workload.address import publish
-from rabbitsim.workload.column import SequentialColumn
+from rabbitsim.workload.column import Column
 from rabbitsim.workload.connector import Connector
 from rabbitsim.workload.publisher import Messages, Publisher
 from rabbitsim.workload.publishing_client import PublishingClient
@@ -32,7 +32,7 @@ class Poller(PublishingClient):
 
     def insert(self, message: Message, delay_ms: i64) -> None:
         now_us, order = self.clock.now_us, self.clock.next_order()
-        self._table.add(message, now_us, now_us + 1000 * delay_ms, order)
+        self._table.pack(message, now_us, now_us + 1000 * delay_ms, order)
         self.cluster.history.begin_delay(message)
         if message.traced:
             self.cluster.journal.hop(message, "delayed", NAME, str(delay_ms))
@@ -89,7 +89,7 @@ class TableWriter(Publisher):
         messages: Messages,
         traced: i64,
         poller: Poller,
-        delay_ms: SequentialColumn,
+        delay_ms: Column,
     ) -> None:
         super().__init__(connector, totals, messages, traced)
         self.poller: Final = poller

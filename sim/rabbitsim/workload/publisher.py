@@ -8,7 +8,7 @@ from mypy_extensions import i16, i32, i64
 
 from rabbitsim.core import NEVER, AmqpError, Channel, Message
 from rabbitsim.workload.address import Address, AddressBook, publish
-from rabbitsim.workload.column import SequentialColumn
+from rabbitsim.workload.column import WINDOW, Window
 from rabbitsim.workload.connector import Connector, connection_of
 from rabbitsim.workload.publishing_client import PublishingClient
 from rabbitsim.workload.totals import Totals
@@ -28,44 +28,78 @@ class Messages:
         self,
         *,
         count: i64,
-        number: SequentialColumn,
-        at_us: SequentialColumn,
-        address: SequentialColumn,
+        number: Window,
+        at_us: Window,
+        address: Window,
         addresses: AddressBook,
-        delay_ms: SequentialColumn,
-        expiration_ms: SequentialColumn,
-        priority: SequentialColumn,
-        size: SequentialColumn,
-        seed: SequentialColumn,
-        payload: SequentialColumn,
+        delay_ms: Window,
+        expiration_ms: Window,
+        priority: Window,
+        size: Window,
+        seed: Window,
+        payload: Window,
     ) -> None:
         self.count: Final = count
-        self.number: Final = number
-        self.at_us: Final = at_us
-        self.address: Final = address
-        self.addresses: Final = addresses
-        self.delay_ms: Final = delay_ms
-        self.expiration_ms: Final = expiration_ms
-        self.priority: Final = priority
-        self.size: Final = size
-        self.seed: Final = seed
-        self.payload: Final = payload
+        self._number: Final = number
+        self._at_us: Final = at_us
+        self._address: Final = address
+        self._addresses: Final = addresses
+        self._delay_ms: Final = delay_ms
+        self._expiration_ms: Final = expiration_ms
+        self._priority: Final = priority
+        self._size: Final = size
+        self._seed: Final = seed
+        self._payload: Final = payload
+        self._windows: Final = [
+            number,
+            at_us,
+            address,
+            delay_ms,
+            expiration_ms,
+            priority,
+            size,
+            seed,
+            payload,
+        ]
+        self._start: i64 = -1  # of the windows
         self._warmth: i64 = 0
 
+    def _offset(self, index: i64) -> i64:
+        """Where a message is in the windows, which it may have to move."""
+        if index & -WINDOW != self._start:
+            self._move_to(index & -WINDOW)
+        return index & (WINDOW - 1)
+
+    def _move_to(self, start: i64) -> None:
+        self._start = start
+        for window in self._windows:
+            window.move_to(start)
+
+    def number_of(self, index: i64) -> i64:
+        return self._number.at(self._offset(index))
+
+    def time_us(self, index: i64) -> i64:
+        return self._at_us.at(self._offset(index))
+
+    def size_of(self, index: i64) -> i64:
+        return self._size.at(self._offset(index))
+
     def address_of(self, index: i64) -> Address:
-        if index & (WARM - 1) == 0 and self.addresses.count() > CACHED_ADDRESSES:
+        offset = self._offset(index)
+        if index & (WARM - 1) == 0 and self._addresses.count() > CACHED_ADDRESSES:
             # Reading the next ones in one tight loop lets their cache misses overlap.
-            for ahead in range(index, min(index + WARM, self.count)):
-                self._warmth ^= self.addresses.touch(self.address.at(ahead))
-        return self.addresses.at(self.address.at(index))
+            for ahead in range(offset, offset + min(WARM, self.count - index)):
+                self._warmth ^= self._addresses.touch(self._address.at(ahead))
+        return self._addresses.at(self._address.at(offset))
 
     def message(self, index: i64, address: Address) -> Message:
-        number = i32(self.number.at(index))
+        at = self._offset(index)
+        number = i32(self._number.at(at))
         message = Message(
-            address.envelope, number, number, i32(self.size.at(index)), i16(self.priority.at(index))
+            address.envelope, number, number, i32(self._size.at(at)), i16(self._priority.at(at))
         )
-        message.prepare(address.envelope, self.delay_ms.at(index), self.expiration_ms.at(index))
-        message.script(self.seed.at(index), i32(self.payload.at(index)))
+        message.prepare(address.envelope, self._delay_ms.at(at), self._expiration_ms.at(at))
+        message.script(self._seed.at(at), i32(self._payload.at(at)))
         return message
 
 
@@ -85,14 +119,14 @@ class Publisher(PublishingClient):
         self._unread: i64 = 0  # the messages before this one were written to a connection that has gone
 
     def first_unsent(self) -> int:
-        return self.messages.number.at(self.sent)
+        return self.messages.number_of(self.sent)
 
     def write_pending(self, end_us: i64) -> None:
         messages = self.messages
         if self.sent < messages.count:
             address = messages.address_of(self.sent)  # a row does not say where the message was going
             for index in range(self.sent, messages.count):
-                self.leave_unsent(messages.message(index, address), messages.at_us.at(index), end_us)
+                self.leave_unsent(messages.message(index, address), messages.time_us(index), end_us)
 
     def on_forced_close(self, error: AmqpError) -> None:
         if not self._confirms and (self.backpressure.alarmed or self.slot >= 0):
@@ -102,8 +136,8 @@ class Publisher(PublishingClient):
     def _first_unwritten(self) -> i64:
         messages, index = self.messages, self.sent
         room: i64 = SOCKET_BYTES
-        while index < messages.count and messages.at_us.at(index) < self.clock.now_us and room > 0:
-            room -= messages.size.at(index) + FRAME_BYTES
+        while index < messages.count and messages.time_us(index) < self.clock.now_us and room > 0:
+            room -= messages.size_of(index) + FRAME_BYTES
             index += 1
         return index
 
@@ -146,6 +180,6 @@ class Publisher(PublishingClient):
     def schedule(self) -> None:
         self._next_us = NEVER
         if self.sent < self.messages.count:
-            self._next_us = self.messages.at_us.at(self.sent)
+            self._next_us = self.messages.time_us(self.sent)
             at_us = max(self._next_us, self.clock.now_us)
-            self.clock.arm_in_order(self, at_us, LAST + self.messages.number.at(self.sent))
+            self.clock.arm_in_order(self, at_us, LAST + self.messages.number_of(self.sent))

@@ -5,7 +5,7 @@ holds the buckets that are 16**n microseconds wide. A bucket is sorted when its 
 nothing more can join it, because it is much narrower than any delay of its ring.
 
 For example a delay of 30 min goes to ring 6, with 16.8 s buckets. Adding is O(1), and taking is O(1) amortised
-plus one comparison for each ring in use. A waiting message costs 16 bytes here.
+plus one comparison for each ring in use.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from mypy_extensions import i64
 
 from rabbitsim.core.buffers import zeros
 from rabbitsim.core.messages.message import Message
+from rabbitsim.core.messages.shelf import Shelf
 from rabbitsim.core.time.clock import NEVER
 
 SLOTS: Final = 512  # a ring's messages span at most 257 buckets
@@ -26,10 +27,10 @@ WARM: Final = 32
 
 
 @final
-class Bucket:
+class Bucket(Shelf):
     def __init__(self) -> None:
+        super().__init__()
         self.due_us = vec[i64]()
-        self.messages: Final[list[Message | None]] = []
         self.first_us: i64 = NEVER
         self.first_order: i64 = 0
         self.last_us: i64 = 0
@@ -92,43 +93,40 @@ class Ring:
         self.taken: i64 = 0
         self.warmth: i64 = 0
 
-    def add(self, message: Message, due_us: i64) -> None:
+    def enter(self, due_us: i64, order: i64) -> Bucket:
+        """The bucket in which the caller must put a message that is due then."""
         slot = (due_us >> self.shift) & (SLOTS - 1)
         bucket = self.buckets[slot]
         if bucket is None:
             bucket = Bucket()
             self.buckets[slot] = bucket
         bucket.due_us = append(bucket.due_us, due_us)
-        bucket.messages.append(message)
         self.count += 1
         if due_us > bucket.last_us:
             bucket.last_us = due_us
         if due_us < bucket.first_us:
             bucket.first_us = due_us
-            bucket.first_order = message.order
+            bucket.first_order = order
             if due_us < self.first_us:
                 self.first_us = due_us
-                self.first_order = message.order
+                self.first_order = order
+        return bucket
 
     def take(self) -> Message:
         if self.taken == len(self.ranking):
             self._open_next()
-        if self.taken & (WARM - 1) == 0:
+        bucket = self.open
+        if bucket.has_objects and self.taken & (WARM - 1) == 0:
             self._warm()
-        index = self.ranking[self.taken]
-        message = self.open.messages[index]
-        assert message is not None
-        self.open.messages[index] = None
+        message = bucket.take(self.ranking[self.taken])
         self.taken += 1
         self.count -= 1
         if self.taken == len(self.ranking):
             self._find_next()
         else:
             index = self.ranking[self.taken]
-            following = self.open.messages[index]
-            assert following is not None
-            self.first_us = self.open.due_us[index]
-            self.first_order = following.order
+            self.first_us = bucket.due_us[index]
+            self.first_order = bucket.order_at(index)
         return message
 
     def _open_next(self) -> None:
@@ -138,6 +136,7 @@ class Ring:
         self.buckets[slot] = None
         self.open = bucket
         self.ranking = bucket.ranking()
+        self.warmth = bucket.sweep()
         self.taken = 0
 
     def _find_next(self) -> None:
@@ -153,16 +152,14 @@ class Ring:
 
     def _warm(self) -> None:
         """Read the next messages in one tight loop, so that their cache misses overlap."""
-        messages, ranking = self.open.messages, self.ranking
+        bucket, ranking = self.open, self.ranking
         end = min(self.taken + WARM + 1, len(ranking))
         warmth: i64 = 0
         # The shorter a loop, the more of its misses overlap. So one finds their pages, and the next the rest.
         for place in range(self.taken, end):
-            warmth += i64(messages[ranking[place]] is None)
+            warmth += i64(bucket.has(ranking[place]))
         for place in range(self.taken, end):
-            message = messages[ranking[place]]
-            if message is not None:
-                warmth += message.touch()
+            warmth ^= bucket.touch(ranking[place])
         self.warmth = warmth
 
 
@@ -179,6 +176,15 @@ class Wheel:
 
     def add(self, message: Message, now_us: i64, due_us: i64, order: i64) -> None:
         """`order` must rise from call to call."""
+        message.order = order
+        self._enter(now_us, due_us, order).put(message)
+
+    def pack(self, message: Message, now_us: i64, due_us: i64, order: i64) -> None:
+        """As `add`, for a message that nobody else holds. What comes back is equal to it, and perhaps another."""
+        message.order = order
+        self._enter(now_us, due_us, order).pack(message)
+
+    def _enter(self, now_us: i64, due_us: i64, order: i64) -> Bucket:
         if self.count == 0:
             self._since_us = now_us
         level: i64 = 0
@@ -191,13 +197,12 @@ class Wheel:
             ring = Ring(4 * level)
             self._rings[level] = ring
             self._used = append(self._used, ring)
-        message.order = order
-        ring.add(message, due_us)
         self.count += 1
         if due_us < self.first_us:
             self.first_us = due_us
             self.first_order = order
             self._first = ring
+        return ring.enter(due_us, order)
 
     def take(self) -> Message:
         """The first message. Call it at or after `first_us`."""
@@ -224,9 +229,9 @@ class Wheel:
         for ring in self._used:
             for bucket in [ring.open, *ring.buckets]:
                 if bucket is not None:
-                    for index, message in enumerate(bucket.messages):
-                        if message is not None:
-                            found.append((bucket.due_us[index], message))
+                    for index in range(i64(len(bucket.due_us))):
+                        if bucket.has(index):
+                            found.append((bucket.due_us[index], bucket.at(index)))
         return found
 
 

@@ -68,7 +68,6 @@ class Ledger:
         self._staged: Final = zeros(STAGED_ROWS * ROW_WORDS)
         self._staged_rows: Final = zeros(STAGED_ROWS)
         self._staged_outcomes: Final = zeros(STAGED_ROWS)
-        self._staged_messages: Final = vec[Message | None]([None] * STAGED_ROWS)
         self._staged_count: i64 = 0
         self._warmth: i64 = 0
         self._on_growth: Callable[[], None] | None = None
@@ -124,7 +123,6 @@ class Ledger:
         words[at + 5] = finished_us
         self._staged_rows[self._staged_count] = i64(message.row)
         self._staged_outcomes[self._staged_count] = outcome
-        self._staged_messages[self._staged_count] = message
         self._staged_count += 1
         if self._staged_count == STAGED_ROWS:
             self._flush()
@@ -140,7 +138,7 @@ class Ledger:
         return self._outcomes
 
     def _flush(self) -> None:
-        """Rows end in no order. Placing many at once, and freeing their messages, lets the cache misses overlap."""
+        """Rows end in no order. Placing many at once lets the cache misses overlap."""
         words, staged, rows, count = self._words, self._staged, self._staged_rows, self._staged_count
         warmth: i64 = 0
         for index in range(count):
@@ -150,9 +148,7 @@ class Ledger:
             at = rows[index] * ROW_WORDS
             for word in range(i64(ROW_WORDS)):
                 words[at + word] = staged[index * ROW_WORDS + word]
-        outcomes, staged_outcomes, messages = self._outcomes, self._staged_outcomes, self._staged_messages
+        outcomes, staged_outcomes = self._outcomes, self._staged_outcomes
         for index in range(count):
             outcomes[rows[index]] = u8(staged_outcomes[index])
-        for index in range(count):
-            messages[index] = None
         self._staged_count = 0

@@ -91,18 +91,18 @@ class DelayPlugin(Recipient):
         now_us, old, self.wheel = self.clock.now_us, self.wheel, Wheel()
         for message in log.released:
             self.node.revive(message, self.exchange_of(message).name, node_faults.IN_PLUGIN)
-            self.wheel.add(message, now_us, now_us, self.clock.next_order())
+            self.wheel.pack(message, now_us, now_us, self.clock.next_order())
             self._note_stored(message)
         while old.count > 0:
             due_us = old.first_us
             message = old.take()
-            if message in log.stored:
+            if int(message.row) in log.stored:
                 self._note_left(message)
                 self.node.lose(
                     message, node_faults.NOT_ON_DISK, self.exchange_of(message).name, node_faults.IN_PLUGIN
                 )
             else:
-                self.wheel.add(message, now_us, max(due_us, now_us), self.clock.next_order())
+                self.wheel.pack(message, now_us, max(due_us, now_us), self.clock.next_order())
 
     def lose_for_good(self) -> None:
         while self.wheel.count > 0:
@@ -132,7 +132,7 @@ class DelayPlugin(Recipient):
     def accept(self, message: Message) -> None:
         now_us, order = self.clock.now_us, self.clock.next_order()
         due_us = self.work.store(message, now_us + message.delay_ms * 1000, self.wheel.count)
-        self.wheel.add(message, now_us, due_us, order)
+        self.wheel.pack(message, now_us, due_us, order)
         self._note_stored(message)
         if self.wheel.first_order == order:
             self._arm()

@@ -21,7 +21,7 @@ RELEASE_BYTES: Final = 300
 @final
 class PluginLog:
     def __init__(self, clock: Clock) -> None:
-        self.stored: set[Message] = set()
+        self.stored: set[int] = set()  # by row
         self.released: list[Message] = []  # as they still are on disk
         self._clock: Final = clock
         self._size: i64 = 0
@@ -29,13 +29,13 @@ class PluginLog:
 
     def store(self, message: Message) -> None:
         self.catch_up()
-        self.stored.add(message)
+        self.stored.add(int(message.row))
         self._grow(STORE_BYTES + i64(message.size))
 
     def release(self, message: Message) -> None:
         self.catch_up()
-        if message in self.stored:
-            self.stored.remove(message)
+        if int(message.row) in self.stored:
+            self.stored.remove(int(message.row))
         else:
             self.released.append(message.snapshot())
         self._grow(RELEASE_BYTES)

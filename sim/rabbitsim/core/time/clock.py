@@ -1,7 +1,8 @@
 """Virtual time: the timers of queues, processes and actors, in the order (due_us, order).
 
-These are few, so a binary heap serves: O(log n) to arm, disarm or fire. Messages that wait in their
-millions go in a `Wheel`, behind one timer.
+They play a knock-out tournament, which takes O(log n) to arm, disarm or fire. Unlike a heap it moves no timer, and
+its path is known beforehand, so the processor neither guesses wrong nor waits for one cache miss after another.
+Messages that wait in their millions go in a `Wheel`, behind one timer.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from rabbitsim.core.buffers import zeros
+
 NEVER: Final = 1 << 60
+EMPTY_US: Final = 1 << 62  # an empty slot is due at this plus its number, so that it ties with none
 
 
 class Timer:
@@ -20,7 +24,7 @@ class Timer:
     def __init__(self) -> None:
         self.due_us: i64 = NEVER
         self.order: i64 = 0
-        self.slot: i64 = -1  # its place in the heap, or -1 when not armed
+        self.slot: i64 = -1  # its place in the clock, or -1 when not armed
         self.eventful = True  # False for a routine check, which does not prolong a run
 
     def fire(self) -> None:
@@ -42,17 +46,19 @@ class Clock:
         # Told just before time passes its `due_us`. It is not an event and keeps no run alive.
         self.observer = Timer()
         self._filler: Final = Timer()
-        self._heap = vec[Timer]([self._filler])
-        self._due_us = vec[i64]([NEVER])  # of each slot, so that sifting need not wait for the timers' memory
-        self._size: i64 = 0
-        # The timer being fired leaves the root vacant: most arm another, which then sifts only once.
-        self._vacant = False
+        self._timers = vec[Timer]([self._filler])  # by slot
+        self._free_slots = vec[i64]([0])
+        self._free_count: i64 = 1
+        # Two words for each match: the due time and the slot of its winner. Match 1 is the final, match n is
+        # between the winners of 2n and 2n + 1, and the last half are the slots themselves.
+        self._winners = vec[i64]([0, 0, EMPTY_US, 0])
+        # The slot of the timer being fired is not yet emptied: most arm another, which then takes it.
+        self._vacant: i64 = -1
 
     def rewind(self) -> None:
         """Disarm every timer, and go back to time zero. The date goes on."""
-        self._fill_root()
-        while self._size > 0:
-            self.disarm(self._heap[self._size - 1])
+        for timer in self._timers:
+            self.disarm(timer)
         self.epoch_s += self.now_us // 1_000_000
         self.now_us = self.fired_us = self._until_us = 0
 
@@ -67,48 +73,41 @@ class Clock:
         self.arm_in_order(timer, due_us, self.next_order())
 
     def arm_in_order(self, timer: Timer, due_us: i64, order: i64) -> None:
-        if timer.slot >= 0:
-            self.disarm(timer)
+        slot = timer.slot
+        if slot < 0:
+            slot, self._vacant = self._vacant, -1
+            if slot < 0:
+                slot = self._take_slot()
+            timer.slot = slot
+            self._timers[slot] = timer
         timer.due_us = due_us
         timer.order = order
-        if self._vacant:
-            self._vacant = False
-            self._sink(timer, 0)
-            return
-        self._size += 1
-        if self._size >= len(self._heap):
-            self._heap = append(self._heap, self._filler)
-            self._due_us = append(self._due_us, NEVER)
-        self._rise(timer, self._size - 1)
+        self._replay(slot, due_us)
 
     def disarm(self, timer: Timer) -> None:
         if timer.slot >= 0:
-            self._fill_root()
-            slot = timer.slot
+            self._empty(timer.slot)
             timer.slot = -1
-            self._remove(slot)
 
     def next_due_us(self) -> i64:
-        self._fill_root()
-        while self._size > 0 and self._heap[0].lapse():
-            self.disarm(self._heap[0])
-        return self._heap[0].due_us if self._size > 0 else NEVER
+        while self._first_due_us() < EMPTY_US:
+            timer = self._timers[self._winners[3]]
+            if not timer.lapse():
+                return timer.due_us
+            self.disarm(timer)
+        return NEVER
 
     def run_until(self, until_us: i64) -> None:
         """Fire every timer due up to and including `until_us`, then stand at that time."""
         self._until_us = until_us
-        self._fill_root()
-        while self._size > 0:
-            timer = self._heap[0]
-            if timer.due_us > self._until_us:
-                break
-            self._move_to(timer.due_us)
+        while (due_us := self._first_due_us()) <= self._until_us:
+            self._move_to(due_us)
+            slot = self._vacant = self._winners[3]
+            timer = self._timers[slot]
             if timer.eventful:
                 self.fired_us = self.now_us
             timer.slot = -1
-            self._vacant = True
             timer.fire()
-            self._fill_root()
         self._move_to(self._until_us)
 
     def halt(self) -> None:
@@ -121,53 +120,47 @@ class Clock:
             if time_us >= self.observer.due_us:
                 self.observer.fire()
 
-    def _fill_root(self) -> None:
-        if self._vacant:
-            self._vacant = False
-            self._remove(0)
+    def _first_due_us(self) -> i64:
+        if self._vacant >= 0:
+            self._empty(self._vacant)
+            self._vacant = -1
+        return self._winners[2]
 
-    def _remove(self, slot: i64) -> None:
-        self._size -= 1
-        last = self._heap[self._size]
-        self._heap[self._size] = self._filler
-        self._due_us[self._size] = NEVER
-        if slot == self._size:
-            return
-        self._sink(last, slot)
-        if slot > 0 and last.slot == slot:
-            self._rise(last, slot)
+    def _empty(self, slot: i64) -> None:
+        self._timers[slot] = self._filler
+        self._free_slots[self._free_count] = slot
+        self._free_count += 1
+        self._replay(slot, EMPTY_US + slot)
 
-    def _rise(self, timer: Timer, slot: i64) -> None:
-        heap, due_us = self._heap, self._due_us
-        while slot > 0:
-            above = (slot - 1) >> 1
-            if due_us[above] < timer.due_us or (
-                due_us[above] == timer.due_us and heap[above].order < timer.order
-            ):
-                break
-            parent = heap[above]
-            heap[slot], due_us[slot], parent.slot = parent, due_us[above], slot
-            slot = above
-        heap[slot], due_us[slot], timer.slot = timer, timer.due_us, slot
+    def _take_slot(self) -> i64:
+        if self._free_count == 0:
+            self._grow()
+        self._free_count -= 1
+        return self._free_slots[self._free_count]
 
-    def _sink(self, timer: Timer, slot: i64) -> None:
-        heap, due_us = self._heap, self._due_us
-        while True:
-            below = 2 * slot + 1
-            if below >= self._size:
-                break
-            # The slot after the last holds the filler, which is never due. Adding a bool spares a branch.
-            left_us = due_us[below]
-            right_us = due_us[below + 1]
-            if left_us == right_us:
-                below += i64(heap[below + 1].order < heap[below].order)
-            else:
-                below += i64(right_us < left_us)
-            if timer.due_us < due_us[below] or (
-                timer.due_us == due_us[below] and timer.order < heap[below].order
-            ):
-                break
-            child = heap[below]
-            heap[slot], due_us[slot], child.slot = child, due_us[below], slot
-            slot = below
-        heap[slot], due_us[slot], timer.slot = timer, timer.due_us, slot
+    def _grow(self) -> None:
+        """Every slot is in use."""
+        size: i64 = len(self._timers)
+        earlier, self._winners, self._free_slots = self._winners, zeros(8 * size), zeros(2 * size)
+        for _ in range(size):
+            self._timers = append(self._timers, self._filler)
+        for slot in range(size):
+            self._replay(slot, earlier[2 * (size + slot)])
+        for slot in range(size, 2 * size):
+            self._empty(slot)
+
+    def _replay(self, slot: i64, due_us: i64) -> None:
+        """Play every match from a slot up to the final."""
+        winners = self._winners
+        at = 2 * (len(self._timers) + slot)
+        while at > 2:
+            winners[at], winners[at + 1] = due_us, slot
+            lead_us, rival = winners[at ^ 2] - due_us, winners[at ^ 3]
+            # All ones if the rival wins, or else zero. The masks below spare a branch.
+            lost = lead_us >> 63
+            if lead_us == 0:
+                lost = (self._timers[rival].order - self._timers[slot].order) >> 63
+            due_us += lead_us & lost
+            slot += (rival - slot) & lost
+            at = at >> 2 << 1
+        winners[2], winners[3] = due_us, slot
