@@ -1,6 +1,8 @@
 """Names that tell apart the queues and exchanges of several virtual hosts."""
 
 from dataclasses import dataclass
+from itertools import starmap
+from operator import itemgetter
 from typing import Self
 
 from rabbitsim.core import Cluster
@@ -16,7 +18,7 @@ class Naming:
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
         home = cluster.vhost().name
-        used = {each.vhost for each in cluster.history.queues}
+        used = set(cluster.history.vhosts())
         used |= {each.vhost for each in cluster.journal.incidents.values()}
         for name, vhost in cluster.vhosts.items():
             if name not in used and any(exchange.has_delayed for exchange in vhost.exchanges.values()):
@@ -31,3 +33,6 @@ class Naming:
     def label(self, vhost: str, name: str) -> str:
         """The default exchange keeps its empty name."""
         return name if vhost == self.home or not name else f"{name}@{vhost}"
+
+    def labels(self, homes: list[tuple[str, str]]) -> list[str]:
+        return list(starmap(self.label, homes) if self.several else map(itemgetter(1), homes))

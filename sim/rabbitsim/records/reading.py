@@ -53,10 +53,7 @@ def read_rows(cluster: Cluster, traffic: Traffic | None, vhost_of: Mapping[str, 
     published_us, due_us = by_copy(origins.published_us), by_copy(origins.due_us)
     obsolete_at_us = None if origins.obsolete_at_us is None else by_copy(origins.obsolete_at_us)
     naming = Naming.of(cluster)
-    queues, consumers = (
-        [naming.label(each.vhost, each.name) for each in cluster.history.queues],
-        ledger.consumers.names,
-    )
+    queues, consumers = naming.labels(cluster.history.homes()), ledger.consumers.names
     # NumPy would ask for huge pages, which a virtual machine can take several times as long to supply.
     memory = mmap.mmap(-1, 8 * len(TIMES) * count + 1, access=mmap.ACCESS_COPY)
     times = np.frombuffer(memory, count=len(TIMES) * count).reshape(len(TIMES), count)

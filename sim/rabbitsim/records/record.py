@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -148,12 +149,13 @@ def take_record(
 ) -> Record:
     """Call it after `read_rows`, which closes the history's last bin."""
     history, naming = cluster.history, Naming.of(cluster)
+    homes = history.homes()
     timeline = Timeline(
-        [naming.label(each.vhost, each.name) for each in history.queues],
-        np.array(history.queue_rows, np.int64).reshape(-1, len(QUEUE_COLUMNS)),
+        naming.labels(homes),
+        np.frombuffer(memoryview(history.queue_rows), np.int64).reshape(-1, len(QUEUE_COLUMNS)),
         np.array(history.node_rows, np.int64).reshape(-1, len(NODE_COLUMNS)),
         end_us,
-        [(each.vhost, each.name) for each in history.queues],
+        homes,
     )
     vhosts = {name: VhostFacts() for name in naming.vhosts}
     for each in cluster.journal.incidents.values():
@@ -167,8 +169,9 @@ def take_record(
         if connection.blocked:
             vhosts.setdefault(connection.vhost, VhostFacts()).blocked_connections.append(connection.name)
     waits: dict[str, list[str]] = {}
-    for number in np.flatnonzero(timeline.highest("delayed")).tolist():
-        waits.setdefault(timeline.homes[number][0], []).append(timeline.homes[number][1])
+    if any(vhost.policies or vhost.operator_policies for vhost in cluster.vhosts.values()):
+        for home, name in compress(homes, timeline.highest("delayed")):
+            waits.setdefault(home, []).append(name)
     for name, vhost in cluster.vhosts.items():
         if name in vhosts:
             _describe(vhost, vhosts[name], waits.get(name, []))

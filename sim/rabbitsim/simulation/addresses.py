@@ -61,7 +61,9 @@ class Addresses:
             return made
 
         # An envelope that is shared keeps its routes and successors, which is waste if only one message has it.
-        is_shared = (np.bincount(send, minlength=len(sends)) > 1) | (len(send) == 1)
+        # Where queues come and go, its routes do not last either.
+        least_uses = 8 if sends and sends[-1].declare is not None else 2
+        is_shared = (np.bincount(send, minlength=len(sends)) >= least_uses) | (len(send) == 1)
         shared: list[Address | None] = [None] * len(sends)
         with blaming(self._scenario, *(producer.keys if producer else ()), "headers"):
             for index in np.flatnonzero(is_shared).tolist():

@@ -11,6 +11,8 @@ from mypy_extensions import i64
 from rabbitsim.core import CLASSIC, AmqpError, Binding, Channel, Declaration, Envelope, Message, Table
 from rabbitsim.workload.connector import connection_of
 
+NO_ARGUMENTS: Final[Table] = {}
+
 
 @final
 class Redeclaration:
@@ -47,7 +49,7 @@ def on_demand(exchange: str, queue: str, arguments: Table, *, once: bool) -> Red
     """Of a durable queue that is bound under its own name."""
     declaration = Declaration(queue, arguments.get("x-queue-type", CLASSIC), arguments, durable=True)
     return Redeclaration(
-        declaration, [Binding(exchange, queue, True, queue, {})] if exchange else [], once, None
+        declaration, [Binding(exchange, queue, True, queue, NO_ARGUMENTS)] if exchange else [], once, None
     )
 
 

@@ -128,7 +128,7 @@ class Declaring(BaseChannel):
     def queue_unbind(self, queue: str, exchange: str, routing_key: str, arguments: Table) -> None:
         binding = self._binding(queue, exchange, routing_key, arguments)
         found = self.namespace.queues.get(binding.destination)
-        if found is not None and binding.identity in found.bindings:
+        if found is not None and found.bindings.find(binding) is not None:
             self.namespace.queue(binding.destination, self.connection)
             self._await_majority()
             self.namespace.unbind(binding)

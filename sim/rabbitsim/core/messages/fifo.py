@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from rabbitsim.core.messages.message import Message
 
@@ -13,13 +13,14 @@ WARM: Final = 16
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Fifo:
     """A ring buffer. Every operation is O(1) amortised."""
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        self._ring = vec[Message | None]([None, None])
-        self._mask: i64 = 1
+        self._ring = vec[Message | None]()  # most mailboxes are never used
+        self._mask: i64 = -1
         self._head: i64 = 0
         self._warmth: i64 = 0
 
@@ -64,11 +65,12 @@ class Fifo:
         self._warmth = warmth
 
     def _grow(self) -> None:
-        ring = vec[Message | None](capacity=2 * self.count)
+        size = max(2 * self.count, 1)
+        ring = vec[Message | None](capacity=size)
         for place in range(self.count):
             ring = append(ring, self.at(place))
-        for _ in range(self.count):
+        for _ in range(size - self.count):
             ring = append(ring, None)
         self._ring = ring
-        self._mask = 2 * self.count - 1
+        self._mask = size - 1
         self._head = 0

@@ -25,7 +25,7 @@ from rabbitsim.core.queues.write_buffer import WriteBuffer
 from rabbitsim.core.recording import incidents, node_faults
 from rabbitsim.core.recording.ledger import OVERFLOWED
 from rabbitsim.core.recording.queue_log import QueueLog
-from rabbitsim.core.rules.bindings import Binding
+from rabbitsim.core.rules.bindings import Bindings
 from rabbitsim.core.rules.settings import Settings
 from rabbitsim.core.time.clock import NEVER, Timer
 
@@ -88,7 +88,7 @@ class Queue(QueueType):
         self.name: Final = declared.name
         self.settings = settings
         self.settings_number: i64 = node.clock.next_order()
-        self.bindings: Final[dict[object, Binding]] = {}
+        self.bindings: Final = Bindings()
         self.top_level: Final = top_level
         self.store: Final = PriorityStore(top_level)
         self.ready: i64 = 0

@@ -278,7 +278,7 @@ class QuorumQueue(QueueWithSuspects):
         return 0
 
     def consumer_timeout_us(self, arguments: Table, default_us: i64) -> i64:
-        own_ms = lower_of("consumer-timeout", arguments, {}, -1)
+        own_ms = lower_of("x-consumer-timeout", arguments, {}, -1)
         if self.rules.queues_time_consumers_out and own_ms >= 0:
             return own_ms * 1000
         return super().consumer_timeout_us(arguments, default_us)

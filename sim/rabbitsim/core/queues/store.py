@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from rabbitsim.core.messages.fifo import Fifo
 from rabbitsim.core.messages.message import Message
@@ -15,6 +15,7 @@ Heap = list[tuple[int, Message]]
 
 
 @final
+@mypyc_attr(acyclic=True)
 class PriorityStore:
     """A `Fifo` for each level. Filling or emptying a level costs one step for each occupied level above it."""
 

@@ -146,7 +146,7 @@ class QueueWithSuspects(QueueWithMembers):
 
     def _suspect(self, suspects: Suspects) -> None:
         if self.rules.waits_for_disconnected_consumers:
-            key = "consumer-disconnected-timeout"
+            key = "x-consumer-disconnected-timeout"
             timeout_ms = lower_of(key, self.declared.arguments, self.settings.policy, DISCONNECTED_TIMEOUT_MS)
             self.clock.arm(suspects, self.clock.now_us + 1000 * timeout_ms)
         else:

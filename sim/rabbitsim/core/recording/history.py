@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i32, i64
+from mypy_extensions import i32, i64, mypyc_attr
 
 from rabbitsim.core.messages.message import Message
 from rabbitsim.core.time.clock import Clock, Timer
@@ -36,6 +36,7 @@ NODE_COLUMNS: Final = [
 
 
 @final
+@mypyc_attr(acyclic=True)
 class QueueCounters:
     """Those of one queue name. They outlive the queue and go on if it is declared again."""
 
@@ -76,7 +77,7 @@ class History(Timer):
         self.queues_declared: i64 = 0
         self.peak_queues: i64 = 0
         self._queue_count: i64 = 0
-        self._by_name: Final[dict[tuple[str, str], QueueCounters]] = {}
+        self._by_name: Final[dict[str, dict[str, QueueCounters]]] = {}  # by virtual host, then by queue
         self._peak_delayed: i64 = 0
         self._changed: Final[list[QueueCounters]] = []
         self._start_us: i64 = 0
@@ -84,11 +85,20 @@ class History(Timer):
         self.due_us = 1000
 
     def counters(self, vhost: str, name: str) -> QueueCounters:
-        counters = self._by_name.get((vhost, name))
+        named = self._by_name.setdefault(vhost, {})
+        counters = named.get(name)
         if counters is None:
-            counters = self._by_name[vhost, name] = QueueCounters(vhost, name, len(self.queues))
+            counters = named[name] = QueueCounters(vhost, name, len(self.queues))
             self.queues.append(counters)
         return counters
+
+    def vhosts(self) -> list[str]:
+        """Those that have had a queue."""
+        return list(self._by_name)
+
+    def homes(self) -> list[tuple[str, str]]:
+        """The virtual host and the name of each queue, by its number."""
+        return [(each.vhost, each.name) for each in self.queues]
 
     def note_declared(self) -> None:
         self.queues_declared += 1

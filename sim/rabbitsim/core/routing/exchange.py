@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from mypy_extensions import i32, i64
+from mypy_extensions import i32, i64, mypyc_attr
 
 from rabbitsim.core.errors import NOT_IMPLEMENTED, PRECONDITION_FAILED, AmqpError
 from rabbitsim.core.messages.envelope import Envelope, Table
-from rabbitsim.core.rules.bindings import Binding
+from rabbitsim.core.rules.bindings import Binding, Bindings
 from rabbitsim.core.rules.tables import choice_fault, same_value
 from rabbitsim.core.rules.versions import Rules
 
@@ -18,14 +18,26 @@ MATCH_MODES: Final = ["all", "any", "all-with-x", "any-with-x"]
 
 
 @final
-class Branch:
+@mypyc_attr(acyclic=True)
+class Branch(Bindings):
     """A node of the index of binding keys. Lookups cost nothing for the bindings that do not match."""
 
     def __init__(self, *, is_hash: bool) -> None:
+        super().__init__()
         self.is_hash: Final = is_hash  # once reached, it goes on matching
-        self.children: Final[dict[str, Branch]] = {}
-        self.bindings: Final[dict[object, Binding]] = {}
+        self.children = NO_CHILDREN
         self.visit: i64 = -1
+
+    def grow(self, word: str) -> Branch:
+        if self.children is NO_CHILDREN:
+            self.children = {}
+        child = self.children.get(word)
+        if child is None:
+            child = self.children[word] = Branch(is_hash=word == "#")
+        return child
+
+
+NO_CHILDREN: Final[dict[str, Branch]] = {}
 
 
 @final
@@ -43,31 +55,29 @@ class Exchange:
         self.routes_as: Final[str] = _delayed_type(arguments) if type == DELAYED else type
         self.routes_nothing = False
         self.alternate: str | None = None
-        self.bindings: Final[dict[object, Binding]] = {}
+        self.bindings: Final[dict[Binding, None]] = {}
         self.plugin_number: i32 = -1
         self._root: Final = Branch(is_hash=False)
         self._visit: i64 = 0
         self._reads_x_headers = False
 
     def bind(self, binding: Binding) -> None:
-        self.bindings[binding.identity] = binding
+        self.bindings[binding] = None
         self._reads_x_headers = self._reads_x_headers or binding.reads_x_headers
         branch = self._root
         for word in self._path(binding.key):
-            child = branch.children.get(word)
-            if child is None:
-                child = branch.children[word] = Branch(is_hash=word == "#")
-            branch = child
-        branch.bindings[binding.identity] = binding
+            branch = branch.grow(word)
+        branch.add(binding)
 
     def unbind(self, binding: Binding) -> None:
-        del self.bindings[binding.identity]
+        """The very one that `bind` was given."""
+        del self.bindings[binding]
         words = self._path(binding.key)
         trail = [self._root]
         for word in words:
             trail.append(trail[-1].children[word])
-        del trail[-1].bindings[binding.identity]
-        while words and not trail[-1].bindings and not trail[-1].children:
+        trail[-1].remove(binding)
+        while words and trail[-1].is_empty() and not trail[-1].children:
             trail.pop()
             del trail[-1].children[words.pop()]
 
@@ -86,18 +96,18 @@ class Exchange:
         if self.routes_nothing:
             return []
         if self.routes_as == "fanout":
-            return list(self.bindings.values())
+            return list(self.bindings)
         if self.routes_as == "headers":
             # Those that the broker writes take long to build, and all begin with `x-`.
             headers = envelope.headers() if self._reads_x_headers else envelope.own_headers or {}
-            return [binding for binding in self.bindings.values() if binding.matches_headers(headers)]
+            return [binding for binding in self.bindings if binding.matches_headers(headers)]
         found: list[Binding] = []
         for key in envelope.keys:
             if self.routes_as == "topic":
                 for branch in self._topic_ends(self._path(key)):
-                    found.extend(branch.bindings.values())
-            elif key in self._root.children:
-                found.extend(self._root.children[key].bindings.values())
+                    found.extend(branch.listed())
+            elif (child := self._root.children.get(key)) is not None:
+                found.extend(child.listed())
         return found
 
     def _path(self, key: str) -> list[str]:

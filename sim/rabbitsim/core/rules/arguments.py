@@ -71,16 +71,20 @@ def _refuse(name: str, subject: str, fault: str | None) -> None:
         raise AmqpError(PRECONDITION_FAILED, f"invalid arg '{name}' for {subject}: {fault}")
 
 
-def lower_of(key: str, arguments: Table, policy: Table, default: int) -> int:
-    """For limits, the lower of the argument and the policy holds."""
+def lower_of(name: str, arguments: Table, policy: Table, default: int) -> int:
+    """For limits, the lower of the argument and the policy holds. `name` is the argument's."""
     lowest: int | None = None
-    for value in (arguments.get("x-" + key), policy.get(key)):
+    for value in (arguments.get(name), _by_policy(name, policy)):
         if isinstance(value, int) and not isinstance(value, bool) and (lowest is None or value < lowest):
             lowest = value
     return default if lowest is None else max(-1, min(lowest, NEVER // 1000))
 
 
-def text_of(key: str, arguments: Table, policy: Table) -> str | None:
+def text_of(name: str, arguments: Table, policy: Table) -> str | None:
     """For everything else, the argument wins."""
-    value = arguments.get("x-" + key, policy.get(key))
+    value = arguments.get(name, _by_policy(name, policy))
     return value if isinstance(value, str) else None
+
+
+def _by_policy(name: str, policy: Table) -> object:
+    return policy.get(name.removeprefix("x-")) if policy else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from rabbitsim.core.messages.envelope import Table
 from rabbitsim.core.rules.arguments import lower_of, text_of
@@ -18,29 +18,30 @@ REJECT_PUBLISH_DLX: Final = "reject-publish-dlx"
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Settings:
     """Limits that are not set are NEVER."""
 
     def __init__(self, queue_type: str, arguments: Table, policy: Table, rules: Rules) -> None:
         quorum = queue_type == QUORUM
         self.policy: Final = policy
-        self.ttl_us: Final[i64] = _duration_us("message-ttl", arguments, policy)
+        self.ttl_us: Final[i64] = _duration_us("x-message-ttl", arguments, policy)
         overruled = quorum and rules.quorum_policy_sets_expiry and "expires" in policy
-        self.expires_us: Final[i64] = _duration_us("expires", {} if overruled else arguments, policy)
-        self.consumer_timeout_us: Final[i64] = _duration_us("consumer-timeout", arguments, policy)
-        self.max_length: Final[i64] = lower_of("max-length", arguments, policy, NEVER)
-        self.max_bytes: Final[i64] = lower_of("max-length-bytes", arguments, policy, NEVER)
+        self.expires_us: Final[i64] = _duration_us("x-expires", {} if overruled else arguments, policy)
+        self.consumer_timeout_us: Final[i64] = _duration_us("x-consumer-timeout", arguments, policy)
+        self.max_length: Final[i64] = lower_of("x-max-length", arguments, policy, NEVER)
+        self.max_bytes: Final[i64] = lower_of("x-max-length-bytes", arguments, policy, NEVER)
         self.limited: Final[bool] = self.max_length != NEVER or self.max_bytes != NEVER
         overflow = (
             (policy.get("overflow") if quorum else None)
-            or text_of("overflow", arguments, policy)
+            or text_of("x-overflow", arguments, policy)
             or DROP_HEAD
         )
         self.overflow: Final[str] = DROP_HEAD if quorum and overflow == REJECT_PUBLISH_DLX else overflow
         self.drops_head: Final[bool] = self.overflow == DROP_HEAD
         self.dead_letters_refusals: Final[bool] = self.overflow == REJECT_PUBLISH_DLX
-        self.dead_letter_exchange: Final = text_of("dead-letter-exchange", arguments, policy)
-        self.dead_letter_key: Final = text_of("dead-letter-routing-key", arguments, policy)
+        self.dead_letter_exchange: Final = text_of("x-dead-letter-exchange", arguments, policy)
+        self.dead_letter_key: Final = text_of("x-dead-letter-routing-key", arguments, policy)
         self.at_least_once = False
         self.delivery_limit: i64 = NEVER
         self.delivery_limit_is_default = False
@@ -52,7 +53,7 @@ class Settings:
             self._read_quorum_settings(arguments, policy, rules)
 
     def _read_quorum_settings(self, arguments: Table, policy: Table, rules: Rules) -> None:
-        strategy = text_of("dead-letter-strategy", arguments, policy)
+        strategy = text_of("x-dead-letter-strategy", arguments, policy)
         self.at_least_once = (
             strategy == "at-least-once" and not self.drops_head and self.dead_letter_exchange is not None
         )
@@ -67,15 +68,15 @@ class Settings:
         self.requeues_last = (
             self.delivery_limit == NEVER and rules.unlimited_requeue_goes_last and not unreadable
         )
-        least_ms = lower_of("delayed-retry-min", arguments, policy, 0)
+        least_ms = lower_of("x-delayed-retry-min", arguments, policy, 0)
         if rules.has_delayed_retry and least_ms > 0:
-            kind = policy.get("delayed-retry-type") or text_of("delayed-retry-type", arguments, policy)
-            most_ms = lower_of("delayed-retry-max", arguments, policy, 0)
+            kind = policy.get("delayed-retry-type") or text_of("x-delayed-retry-type", arguments, policy)
+            most_ms = lower_of("x-delayed-retry-max", arguments, policy, 0)
             self.retry_type = kind or "disabled"
             self.retry_min_us = 1000 * least_ms
             self.retry_max_us = 1000 * (most_ms if most_ms > 0 else least_ms)
 
 
-def _duration_us(key: str, arguments: Table, policy: Table) -> i64:
-    duration_ms = lower_of(key, arguments, policy, NEVER)
+def _duration_us(name: str, arguments: Table, policy: Table) -> i64:
+    duration_ms = lower_of(name, arguments, policy, NEVER)
     return NEVER if duration_ms >= NEVER // 1000 else 1000 * max(duration_ms, 0)

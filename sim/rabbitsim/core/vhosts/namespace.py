@@ -23,12 +23,13 @@ from rabbitsim.core.routing.at_least_once import DeadLetterWorker
 from rabbitsim.core.routing.dead_letters import DeadLetters
 from rabbitsim.core.routing.delay_plugin import DelayPlugin
 from rabbitsim.core.routing.exchange import Exchange, check_type
-from rabbitsim.core.rules.bindings import Binding
+from rabbitsim.core.rules.bindings import Binding, Bindings
 from rabbitsim.core.rules.options import CLASSIC, QUORUM
 from rabbitsim.core.rules.policies import EXCHANGE, Policies, merged
 from rabbitsim.core.rules.settings import Settings
 from rabbitsim.core.vhosts import placement, refusals
 
+NO_POLICY: Final[Table] = {}
 BUILT_IN: Final = {
     "": "direct",
     "amq.direct": "direct",
@@ -58,7 +59,7 @@ class Namespace(Host):
         self._dead_letters: Final = dead_letters
         self._awaiting_route: Final[dict[str, DeadLetterWorker]] = {}  # by queue
         self._exclusive: Final[dict[object, dict[str, Queue]]] = {}  # by owner
-        self._inbound: Final[dict[str, dict[object, Binding]]] = {}  # by destination exchange
+        self._inbound: Final[dict[str, Bindings]] = {}  # by destination exchange
         self._applied: Final[dict[str, object]] = {}  # the identity of each queue's policies
         self._generated: i64 = 0
         for each, type in BUILT_IN.items():
@@ -85,7 +86,7 @@ class Namespace(Host):
             if name in self.exchanges:
                 self.delete_exchange(self.exchanges[name])
         for bindings in list(self._inbound.values()):
-            for binding in list(bindings.values()):
+            for binding in bindings.listed():
                 self.unbind(binding)
         self.policies = Policies()
         self.operator_policies = Policies()
@@ -142,37 +143,44 @@ class Namespace(Host):
 
     def delete_exchange(self, exchange: Exchange) -> None:
         del self.exchanges[exchange.name]
-        for binding in list(exchange.bindings.values()):
+        for binding in list(exchange.bindings):
             exchange.unbind(binding)
-            self._bindings_to(binding).pop(binding.identity, None)
-        for binding in list(self._inbound.pop(exchange.name, {}).values()):
-            self.unbind(binding)
+            self._bindings_to(binding).remove(binding)
+        if exchange.name in self._inbound:
+            for binding in self._inbound[exchange.name].listed():
+                self.unbind(binding)
+            self._inbound.pop(exchange.name, None)
         self._changed()
 
     # Bindings
 
     def bind(self, binding: Binding) -> None:
-        source = self.exchange(binding.source)
+        source, others = self.exchange(binding.source), self._bindings_to(binding)
         source.check_binding(binding, self.rules)
-        if binding.identity not in source.bindings:
+        if others.find(binding) is None:
             source.bind(binding)
-            self._bindings_to(binding)[binding.identity] = binding
+            others.add(binding)
             self._changed()
 
-    def unbind(self, binding: Binding) -> None:
-        source = self.exchanges.get(binding.source)
-        if source is None or binding.identity not in source.bindings:
-            return
+    def unbind(self, like: Binding) -> None:
+        if like.destination in (self.queues if like.to_queue else self._inbound):
+            others = self._bindings_to(like)
+            binding = others.find(like)
+            if binding is not None:
+                self._unbind(binding, others)
+
+    def _unbind(self, binding: Binding, others: Bindings) -> None:
+        source = self.exchanges[binding.source]
         source.unbind(binding)
-        self._bindings_to(binding).pop(binding.identity, None)
+        others.remove(binding)
         self._changed()
         if source.auto_delete and not source.bindings:
             self.delete_exchange(source)
 
-    def _bindings_to(self, binding: Binding) -> dict[object, Binding]:
+    def _bindings_to(self, binding: Binding) -> Bindings:
         if binding.to_queue:
             return self.queues[binding.destination].bindings
-        return self._inbound.setdefault(binding.destination, {})
+        return self._inbound.setdefault(binding.destination, Bindings())
 
     # Queues
 
@@ -306,8 +314,8 @@ class Namespace(Host):
         if queue.unacked > 0:
             for channel in self.channels:
                 messages += channel.withdraw_from(queue)
-        for binding in list(queue.bindings.values()):
-            self.unbind(binding)
+        for binding in queue.bindings.listed():
+            self._unbind(binding, queue.bindings)
         del self.queues[queue.name]
         self._applied.pop(queue.name, None)
         if queue.declared.owner is not None:
@@ -351,10 +359,10 @@ class Namespace(Host):
         operator = self.operator_policies.best(declared.name, declared.type)
         if policy is None and operator is None:
             self._applied.pop(declared.name, None)
-        else:
-            self._applied[declared.name] = [
-                None if each is None else each.identity for each in (policy, operator)
-            ]
+            return Settings(declared.type, declared.arguments, NO_POLICY, self.rules)
+        self._applied[declared.name] = [
+            None if each is None else each.identity for each in (policy, operator)
+        ]
         return Settings(declared.type, declared.arguments, merged(policy, operator), self.rules)
 
     def _apply_exchange_policy(self, exchange: Exchange) -> None:

@@ -93,7 +93,7 @@ class QueueView:
 
     @property
     def bindings(self) -> list[Binding]:
-        return list(self._queue.bindings.values())
+        return self._queue.bindings.listed()
 
     @property
     def ready(self) -> int:
@@ -190,7 +190,7 @@ class ExchangeView:
     @property
     def bindings(self) -> list[Binding]:
         """Those of which it is the source."""
-        return list(self._exchange.bindings.values())
+        return list(self._exchange.bindings)
 
 
 class Views(Mapping[str, View]):

@@ -138,12 +138,12 @@ def publisher_lag(case: Case) -> Findings:
 
 def explosion(case: Case) -> Findings:
     record, timeline = case.record, case.record.timeline
-    if len(case.queue_numbers) < MANY_QUEUES:
+    if len(timeline.names) < MANY_QUEUES:
         return
     rows = case.rows
     stayed = np.bincount(rows["queue"][rows["queue"] >= 0], minlength=len(timeline.names))
     passed_on = (timeline.entered > stayed) | (timeline.highest("delayed") > 0)
-    own = np.isin(np.arange(len(stayed)), list(case.queue_numbers.values()))
+    own = np.array([vhost == case.vhost for vhost, _ in timeline.homes])
     waits = own & passed_on & (timeline.delivered == 0)
     if (count := int(waits.sum())) < MANY_QUEUES:
         return

@@ -198,12 +198,12 @@ def _of_fallbacks(vhost: VirtualHost, queue: QueueView) -> Iterator[_Hazard]:
     definition = {} if policy is None else policy.definition
     if not settings.drops_head:
         return
-    if text_of("dead-letter-strategy", arguments, definition) == "at-least-once":
+    if text_of("x-dead-letter-strategy", arguments, definition) == "at-least-once":
         text = (
             "asks for at-least-once dead-lettering and gets at-most-once, because its overflow is drop-head"
         )
         yield Code.SETTING_IGNORED, "warning", text, "Set `overflow` to reject-publish."
-    if text_of("overflow", arguments, definition) == REJECT_PUBLISH_DLX:
+    if text_of("x-overflow", arguments, definition) == REJECT_PUBLISH_DLX:
         text = f"asks for {REJECT_PUBLISH_DLX}, which quorum queues lack, and gets {settings.overflow}"
         yield Code.SETTING_IGNORED, "warning", text, "Set `overflow` to reject-publish."
 
