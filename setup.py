@@ -19,6 +19,8 @@ INTERPRETED = {"__init__.py", "fields.py", "views.py", "vhost.py"}
 
 FUNCTION = re.compile(r"^(static [\w *]+\n)?(\w[\w *]*[ *])?(?P<name>\w+)\([^\n;]*\)( |\n)\{$", re.MULTILINE)
 HOT = re.compile(r"CPyDef_(?!\w+top_level__$)\w+|\w+_(dealloc|traverse|clear)")
+# The compiler would take a negative index for as likely as any other, and jump to and fro.
+BOUNDS_CHECK = re.compile(r"(= \(uint64_t\)\w+ < \(uint64_t\)\w+;\n +if \()(\w+)")
 PREAMBLE = """
 #include <Python.h>
 #ifdef __clang__
@@ -52,7 +54,8 @@ def spare_the_optimiser(source):
     def mark(function):
         return function[0] if HOT.fullmatch(function["name"]) else f"SELDOM {function[0]}"
 
-    source.write_text(PREAMBLE + FUNCTION.sub(mark, source.read_text(encoding="utf-8")), encoding="utf-8")
+    text = FUNCTION.sub(mark, source.read_text(encoding="utf-8"))
+    source.write_text(PREAMBLE + BOUNDS_CHECK.sub(r"\1likely(\2)", text), encoding="utf-8")
 
 
 def extensions():

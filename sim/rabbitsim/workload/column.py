@@ -19,7 +19,8 @@ class Column:
         self._mask: Final[i64] = 0 if len(self._values) == 1 else -1
 
     def at(self, index: i64) -> i64:
-        return self._values[index & self._mask]
+        index &= self._mask
+        return self._values[index]
 
 
 @final
@@ -36,4 +37,5 @@ class Window:
         self._shown = vec[i64](self._values[start : start + WINDOW])
 
     def at(self, offset: i64) -> i64:
-        return self._shown[offset & self._mask]
+        offset &= self._mask
+        return self._shown[offset]

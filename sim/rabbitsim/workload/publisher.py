@@ -17,7 +17,7 @@ WARM: Final = 32
 CACHED_ADDRESSES: Final = 2000
 SOCKET_BYTES: Final = 2_500_000  # what a client can write before the broker reads it
 FRAME_BYTES: Final = 100  # of a publish, besides its body
-LAST: Final = NEVER // 2  # publishes come after the other events of their instant, in order of number
+LAST: Final = 1 << 59  # publishes come after the other events of their instant, in order of number
 
 
 @final

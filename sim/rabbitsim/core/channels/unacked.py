@@ -56,26 +56,29 @@ class Unacked:
     def add(self, consumer: Subscription, message: Message) -> i64:
         self.count += 1
         tag = self.skip()
-        self._messages[tag & self._mask] = message
-        self._consumers[tag & self._mask] = consumer
+        slot = tag & self._mask
+        self._messages[slot], self._consumers[slot] = message, consumer
         return tag
 
     def consumer(self, tag: i64) -> Subscription | None:
-        return self._consumers[tag & self._mask] if self.oldest_tag <= tag < self.next_tag else None
+        slot = tag & self._mask
+        return self._consumers[slot] if self.oldest_tag <= tag < self.next_tag else None
 
     def message(self, tag: i64) -> Message | None:
         return self._messages[tag & self._mask]
 
     def withdraw(self, tag: i64) -> Message | None:
         """Take the message and leave the tag open."""
-        message = self._messages[tag & self._mask]
-        self._messages[tag & self._mask] = None
+        slot = tag & self._mask
+        message, self._messages[slot] = self._messages[slot], None
         return message
 
     def remove(self, tag: i64) -> Message | None:
         self._consumers[tag & self._mask] = None
         self.count -= 1
-        while self.oldest_tag < self.next_tag and self._consumers[self.oldest_tag & self._mask] is None:
+        if self.count == 0:
+            self.oldest_tag = self.next_tag
+        while self.count > 0 and self.consumer(self.oldest_tag) is None:
             self.oldest_tag += 1
         return self.withdraw(tag)
 

@@ -12,7 +12,7 @@ from rabbitsim.core.time.clock import NEVER
 
 UNSET: Final = -1
 LONGEST_DELAY_MS: Final = 2**32 - 1
-UNREADABLE_DELAY: Final = -NEVER  # an `x-delay` that is null, or a string that is not a number
+UNREADABLE_DELAY: Final = -(1 << 60)  # an `x-delay` that is null, or a string that is not a number
 # With 62 bits, machine integers that wrap and Python's that do not give the same results.
 SEED_MASK: Final = (1 << 62) - 1
 

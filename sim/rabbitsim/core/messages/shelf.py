@@ -14,6 +14,7 @@ from rabbitsim.core.messages.message import UNSET, Message
 WORDS: Final = 9  # of a packed message
 BLOCK_BITS: Final = 6
 BLOCK_MESSAGES: Final = 1 << BLOCK_BITS
+EMPTY_BLOCK: Final = zeros(BLOCK_MESSAGES * WORDS)
 LINE_WORDS: Final = 8  # of a cache line
 LOW_HALF: Final = 0xFFFFFFFF
 
@@ -40,9 +41,10 @@ class Shelf:
             return
         index: i64 = len(self._items)
         self._items.append(message.envelope)
-        while len(self._blocks) <= index >> BLOCK_BITS:
-            self._blocks = append(self._blocks, zeros(BLOCK_MESSAGES * WORDS))
-        words, at = self._blocks[index >> BLOCK_BITS], _start(index)
+        block, at = _place(index)
+        while len(self._blocks) <= block:
+            self._blocks = append(self._blocks, EMPTY_BLOCK[:])
+        words = self._blocks[block]
         words[at] = message.order
         words[at + 1] = message.delay_ms
         words[at + 2] = message.expiration_ms
@@ -66,7 +68,8 @@ class Shelf:
         item = self._items[index]
         if isinstance(item, Message):
             return item
-        words, at = self._blocks[index >> BLOCK_BITS], _start(index)
+        block, at = _place(index)
+        words = self._blocks[block]
         numbers, sizes, homes, small = words[at + 5], words[at + 6], words[at + 7], words[at + 8]
         message = Message(
             cast(Envelope, item),
@@ -90,7 +93,8 @@ class Shelf:
 
     def order_at(self, index: i64) -> i64:
         item = self._items[index]
-        return item.order if isinstance(item, Message) else self._blocks[index >> BLOCK_BITS][_start(index)]
+        block, at = _place(index)
+        return item.order if isinstance(item, Message) else self._blocks[block][at]
 
     def sweep(self) -> i64:
         """Read from each of its own cache lines in turn, which is far quicker than in the order of their use."""
@@ -107,5 +111,6 @@ class Shelf:
         return item.touch() if isinstance(item, Message) else 0
 
 
-def _start(index: i64) -> i64:
-    return (index & (BLOCK_MESSAGES - 1)) * WORDS
+def _place(index: i64) -> tuple[i64, i64]:
+    """The block of a packed message, and its first word there."""
+    return index >> BLOCK_BITS, (index & (BLOCK_MESSAGES - 1)) * WORDS

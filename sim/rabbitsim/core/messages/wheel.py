@@ -68,16 +68,17 @@ class Bucket(Shelf):
 
     def _radix_pass(self, source: vec[i64], target: vec[i64], shift: i64, width: i64) -> None:
         due_us, first_us = self.due_us, self.first_us
-        digits: i64 = 1 << width
-        starts = zeros(digits + 1)
+        mask: i64 = (1 << width) - 1
+        starts = zeros(mask + 1)
         for time_us in due_us:
-            starts[(((time_us - first_us) >> shift) & (digits - 1)) + 1] += 1
-        for digit in range(digits):
-            starts[digit + 1] += starts[digit]
+            starts[(time_us - first_us) >> shift & mask] += 1
+        start: i64 = 0
+        for digit in range(mask + 1):
+            starts[digit], start = start, start + starts[digit]
         for index in source:
-            digit = ((due_us[index] - first_us) >> shift) & (digits - 1)
-            target[starts[digit]] = index
-            starts[digit] += 1
+            digit = (due_us[index] - first_us) >> shift & mask
+            start = starts[digit]
+            target[start], starts[digit] = index, start + 1
 
 
 @final
@@ -213,14 +214,13 @@ class Wheel:
         self.count -= 1
         self.first_us = first.first_us
         self.first_order = first.first_order
-        for index in range(len(self._used)):
-            due_us = self._used[index].first_us
-            if due_us <= self.first_us and (
-                due_us < self.first_us or self._used[index].first_order < self.first_order
+        for ring in self._used:
+            if ring.first_us <= self.first_us and (
+                ring.first_us < self.first_us or ring.first_order < self.first_order
             ):
-                self._first = self._used[index]
-                self.first_us = due_us
-                self.first_order = self._used[index].first_order
+                self._first = ring
+                self.first_us = ring.first_us
+                self.first_order = ring.first_order
         return message
 
     def contents(self) -> list[tuple[int, Message]]:

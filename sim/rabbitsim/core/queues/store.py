@@ -68,7 +68,8 @@ class PriorityStore:
     def contents(self) -> list[Message]:
         """Highest level first."""
         messages: list[Message] = []
-        for level in list(self.occupied_levels())[::-1]:
+        for place in range(self._depth - 1, -1, -1):
+            level = self._occupied[place]
             fifo = self._levels[level]
             assert fifo is not None
             if self._restored is None or level not in self._restored:

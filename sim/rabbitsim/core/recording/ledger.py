@@ -66,8 +66,9 @@ class Ledger:
         self._words = vec[i64]()
         self._outcomes = vec[u8]()
         self._staged: Final = zeros(STAGED_ROWS * ROW_WORDS)
-        self._staged_rows: Final = zeros(STAGED_ROWS)
-        self._staged_outcomes: Final = zeros(STAGED_ROWS)
+        self._staged_places: Final = zeros(
+            STAGED_ROWS
+        )  # each is a row's number, and its outcome in the low byte
         self._staged_count: i64 = 0
         self._warmth: i64 = 0
         self._on_growth: Callable[[], None] | None = None
@@ -121,8 +122,7 @@ class Ledger:
         words[at + 3] = message.delivered_us
         words[at + 4] = message.started_us
         words[at + 5] = finished_us
-        self._staged_rows[self._staged_count] = i64(message.row)
-        self._staged_outcomes[self._staged_count] = outcome
+        self._staged_places[self._staged_count] = i64(message.row) << 8 | outcome
         self._staged_count += 1
         if self._staged_count == STAGED_ROWS:
             self._flush()
@@ -139,16 +139,19 @@ class Ledger:
 
     def _flush(self) -> None:
         """Rows end in no order. Placing many at once lets the cache misses overlap."""
-        words, staged, rows, count = self._words, self._staged, self._staged_rows, self._staged_count
+        words, outcomes, staged, places = self._words, self._outcomes, self._staged, self._staged_places
         warmth: i64 = 0
-        for index in range(count):
-            warmth += words[rows[index] * ROW_WORDS + ROW_WORDS // 2]
+        for index in range(self._staged_count):
+            at = (places[index] >> 8) * ROW_WORDS
+            warmth ^= words[at] ^ words[at + ROW_WORDS - 1]
         self._warmth = warmth
-        for index in range(count):
-            at = rows[index] * ROW_WORDS
-            for word in range(i64(ROW_WORDS)):
-                words[at + word] = staged[index * ROW_WORDS + word]
-        outcomes, staged_outcomes = self._outcomes, self._staged_outcomes
-        for index in range(count):
-            outcomes[rows[index]] = u8(staged_outcomes[index])
+        for index in range(self._staged_count):
+            row, start = places[index] >> 8, index * ROW_WORDS
+            at, outcomes[row] = row * ROW_WORDS, u8(places[index] & 0xFF)
+            words[at], words[at + 1], words[at + 2] = staged[start], staged[start + 1], staged[start + 2]
+            words[at + 3], words[at + 4], words[at + 5] = (
+                staged[start + 3],
+                staged[start + 4],
+                staged[start + 5],
+            )
         self._staged_count = 0

@@ -93,6 +93,9 @@ class Router(Onward):
             known = envelope.route_delayed if delayed else envelope.route_now
             if known >= 0:
                 return self._routes[known]
+        return self._find(envelope, start, delayed)
+
+    def _find(self, envelope: Envelope, start: Exchange | None, delayed: bool) -> Route:
         if not envelope.shared:
             return self._recall(envelope, start, delayed)
         route = self.explore(envelope, start, delayed)
@@ -184,23 +187,30 @@ class Router(Onward):
 
     def send(self, message: Message, route: Route, enqueuer: Enqueuer | None) -> bool:
         """Hand a copy to each place on a route that leads somewhere. False if a queue refused one."""
-        delays: i64 = len(route.delays)
-        queues: i64 = len(route.queues)
-        if delays > 0 and message.delay_ms == UNREADABLE_DELAY:
-            self.node_of(message).finish(message, UNROUTABLE)
-            raise AmqpError(INTERNAL_ERROR, "the x-delay header is null, or a string that is not a number")
-        if message.delay_ms > LONGEST_DELAY_MS and route.passed is not None:
+        if route.passed is not None and message.delay_ms > LONGEST_DELAY_MS:
             self.node_of(message).journal.report(
                 incidents.DELAY_OVERFLOW, route.passed.name, message, duration_us=message.delay_ms * 1000
             )
+        if len(route.delays) > 0 and message.delay_ms == UNREADABLE_DELAY:
+            self.node_of(message).finish(message, UNROUTABLE)
+            raise AmqpError(INTERNAL_ERROR, "the x-delay header is null, or a string that is not a number")
+        if len(route.queues) + len(route.delays) > 1:
+            return self._send_copies(message, route, enqueuer)
+        if len(route.queues) > 0:
+            return route.queues[0].receive(message, enqueuer)
+        self.delay(message, route.delays[0], enqueuer)
+        return True
+
+    def _send_copies(self, message: Message, route: Route, enqueuer: Enqueuer | None) -> bool:
+        delays: i64 = len(route.delays)
+        queues: i64 = len(route.queues)
         # The original goes last, so that every copy is taken before it changes.
         for index in range(delays):
             last = queues == 0 and index == delays - 1
             self.delay(message if last else self.copy(message), route.delays[index], enqueuer)
         if queues == 0:
             return True
-        for index in range(delays):
-            holder = route.delays[index]
+        for holder in route.delays:
             if holder.alternate is not None:
                 self.node_of(message).journal.report(
                     incidents.ALTERNATE_COPY, holder.name, message, holder.alternate

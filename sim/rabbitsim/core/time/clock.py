@@ -15,7 +15,6 @@ from mypy_extensions import i64
 from rabbitsim.core.buffers import zeros
 
 NEVER: Final = 1 << 60
-EMPTY_US: Final = 1 << 62  # an empty slot is due at this plus its number, so that it ties with none
 
 
 class Timer:
@@ -49,9 +48,13 @@ class Clock:
         self._timers = vec[Timer]([self._filler])  # by slot
         self._free_slots = vec[i64]([0])
         self._free_count: i64 = 1
-        # Two words for each match: the due time and the slot of its winner. Match 1 is the final, match n is
-        # between the winners of 2n and 2n + 1, and the last half are the slots themselves.
-        self._winners = vec[i64]([0, 0, EMPTY_US, 0])
+        # The key of each match's winner: its due time, with its slot in the low bits. Match 1 is the final, match n
+        # is between the winners of 2n and 2n + 1, and the last half are the slots themselves.
+        self._winners = vec[i64]([0, NEVER + 1])
+        self._slot_bits: i64 = 0
+        self._far_us: i64 = (
+            NEVER  # a key has no room for later times, so they all tie. Empty slots come after it
+        )
         # The slot of the timer being fired is not yet emptied: most arm another, which then takes it.
         self._vacant: i64 = -1
 
@@ -82,7 +85,7 @@ class Clock:
             self._timers[slot] = timer
         timer.due_us = due_us
         timer.order = order
-        self._replay(slot, due_us)
+        self._replay(slot, min(due_us, self._far_us))
 
     def disarm(self, timer: Timer) -> None:
         if timer.slot >= 0:
@@ -90,23 +93,18 @@ class Clock:
             timer.slot = -1
 
     def next_due_us(self) -> i64:
-        while self._first_due_us() < EMPTY_US:
-            timer = self._timers[self._winners[3]]
-            if not timer.lapse():
-                return timer.due_us
+        while (timer := self._first()).lapse():
             self.disarm(timer)
-        return NEVER
+        return min(timer.due_us, NEVER)
 
     def run_until(self, until_us: i64) -> None:
         """Fire every timer due up to and including `until_us`, then stand at that time."""
         self._until_us = until_us
-        while (due_us := self._first_due_us()) <= self._until_us:
-            self._move_to(due_us)
-            slot = self._vacant = self._winners[3]
-            timer = self._timers[slot]
+        while (timer := self._first()).due_us <= self._until_us and timer.slot >= 0:
+            self._move_to(timer.due_us)
             if timer.eventful:
                 self.fired_us = self.now_us
-            timer.slot = -1
+            self._vacant, timer.slot = timer.slot, -1
             timer.fire()
         self._move_to(self._until_us)
 
@@ -120,17 +118,19 @@ class Clock:
             if time_us >= self.observer.due_us:
                 self.observer.fire()
 
-    def _first_due_us(self) -> i64:
+    def _first(self) -> Timer:
+        """The filler, if no timer is armed."""
         if self._vacant >= 0:
             self._empty(self._vacant)
             self._vacant = -1
-        return self._winners[2]
+        slot = self._winners[1] & (len(self._timers) - 1)
+        return self._timers[slot]
 
     def _empty(self, slot: i64) -> None:
         self._timers[slot] = self._filler
         self._free_slots[self._free_count] = slot
         self._free_count += 1
-        self._replay(slot, EMPTY_US + slot)
+        self._replay(slot, self._far_us + 1 + slot)
 
     def _take_slot(self) -> i64:
         if self._free_count == 0:
@@ -141,26 +141,30 @@ class Clock:
     def _grow(self) -> None:
         """Every slot is in use."""
         size: i64 = len(self._timers)
-        earlier, self._winners, self._free_slots = self._winners, zeros(8 * size), zeros(2 * size)
+        self._winners, self._free_slots = zeros(4 * size), zeros(2 * size)
+        self._slot_bits += 1
+        self._far_us >>= 1
         for _ in range(size):
             self._timers = append(self._timers, self._filler)
         for slot in range(size):
-            self._replay(slot, earlier[2 * (size + slot)])
+            self._replay(slot, min(self._timers[slot].due_us, self._far_us))
         for slot in range(size, 2 * size):
             self._empty(slot)
 
     def _replay(self, slot: i64, due_us: i64) -> None:
         """Play every match from a slot up to the final."""
-        winners = self._winners
-        at = 2 * (len(self._timers) + slot)
-        while at > 2:
-            winners[at], winners[at + 1] = due_us, slot
-            lead_us, rival = winners[at ^ 2] - due_us, winners[at ^ 3]
-            # All ones if the rival wins, or else zero. The masks below spare a branch.
-            lost = lead_us >> 63
-            if lead_us == 0:
-                lost = (self._timers[rival].order - self._timers[slot].order) >> 63
-            due_us += lead_us & lost
-            slot += (rival - slot) & lost
-            at = at >> 2 << 1
-        winners[2], winners[3] = due_us, slot
+        winners, size = self._winners, len(self._timers)
+        key, match = due_us << (self._slot_bits & 63) | slot, size + slot
+        while match > 1:
+            winners[match] = key
+            rival = winners[match ^ 1]
+            key = self._settle_tie(key, rival) if 0 <= key ^ rival < size else min(key, rival)
+            match >>= 1
+        winners[1] = key
+
+    def _settle_tie(self, key: i64, rival: i64) -> i64:
+        slots = len(self._timers) - 1
+        one, other = self._timers[key & slots], self._timers[rival & slots]
+        if one.due_us != other.due_us:
+            return key if one.due_us < other.due_us else rival
+        return key if one.order <= other.order else rival
