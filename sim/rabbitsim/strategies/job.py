@@ -65,7 +65,7 @@ class Job:
         """A route of each kind that the virtual host can tell apart, with the longest key of that kind."""
         return self.routes.kinds(self.vhost)[1]
 
-    @property
+    @cached_property
     def longest_ms(self) -> int:
         return int(self.delay_ms.max(initial=0))
 
