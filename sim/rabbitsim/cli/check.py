@@ -1,7 +1,6 @@
 """`rabbitsim check`: what a broker version refuses or loses in a definitions file."""
 
 import argparse
-import gc
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from rabbitsim.findings.of_topology.checking import check
 
-    gc.set_threshold(200_000)  # a large topology is millions of objects that all stay alive
     result = check(
         args.definitions,
         args.version,

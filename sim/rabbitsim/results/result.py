@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from rabbitsim.broker import Broker
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.errors import InputError, shown
 from rabbitsim.findings import Finding
 from rabbitsim.findings.of_run import check_run
@@ -25,7 +26,7 @@ from rabbitsim.results.summary import summarise
 from rabbitsim.results.wiring import Wiring
 from rabbitsim.scenario import Scenario, expect, load_scenario
 from rabbitsim.scenario.load import ScenarioSource
-from rabbitsim.simulation import Progress, Run, collecting_afterwards, simulate
+from rabbitsim.simulation import Progress, Run, simulate
 from rabbitsim.simulation.workforce import Workforce
 
 # A summary and its findings need no pandas, which takes longer to import than most runs take.

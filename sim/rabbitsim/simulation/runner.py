@@ -10,6 +10,7 @@ import numpy as np
 
 from rabbitsim.broker import Broker
 from rabbitsim.build import warn_if_slow
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import NEVER, ROW_FIELDS, AmqpError, Cluster, incidents
 from rabbitsim.findings import Finding
 from rabbitsim.profiles import Profile, load_profile
@@ -17,7 +18,6 @@ from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.traffic import Traffic, sample
 from rabbitsim.simulation.arrangement import Arrangement, Arranger
 from rabbitsim.simulation.clients import Clients
-from rabbitsim.simulation.collector import collecting_afterwards
 from rabbitsim.simulation.faults import FaultInjector
 from rabbitsim.simulation.storms import StormInAnInstant, StormWatch
 from rabbitsim.simulation.workforce import Workforce

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import Cluster, Rules, rules_for
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.outputs import write_file
@@ -60,6 +61,7 @@ class CheckResult:
         }
 
 
+@collecting_afterwards()
 def check(
     definitions: DefinitionsSource,
     version: str = "4.2",

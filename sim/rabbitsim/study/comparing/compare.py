@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import VERSIONS, rules_for
 from rabbitsim.errors import InputError, shown
 from rabbitsim.files.document import Document
@@ -17,7 +18,7 @@ from rabbitsim.scenario.expect import parse_expectation, passed
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.paths import split_path
 from rabbitsim.scenario.traffic import sample
-from rabbitsim.simulation import Progress, Run, collecting_afterwards, simulate
+from rabbitsim.simulation import Progress, Run, simulate
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.strategies.registry import make_strategy
 from rabbitsim.study.comparing.comparison import Comparison

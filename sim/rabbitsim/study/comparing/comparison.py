@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import VERSIONS
 from rabbitsim.errors import InputError, shown, suggestion
 from rabbitsim.files.outputs import REPORT, as_json, write_files
 from rabbitsim.results.result import Result
 from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
-from rabbitsim.simulation import collecting_afterwards, simulate
+from rabbitsim.simulation import simulate
 from rabbitsim.study.comparing.handover import handover_files
 from rabbitsim.study.comparing.trial import PERCENTILES, Trial
 from rabbitsim.units import format_duration

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import CLASSIC, DELAYED, QUORUM, STREAM, VERSIONS, Cluster, Rules, rules_for
 from rabbitsim.errors import InputError, shown
 from rabbitsim.findings.importing import import_finding
@@ -178,6 +179,7 @@ class _Planner:
             vhost = loaded(opened := playable(topology), self.source)
             self.hosts[name] = Entrances(Twins(opened, vhost), vhost)
 
+    @collecting_afterwards()
     def plan(self, vhost: str, guessed: Scenario, own: Scenario | None) -> VhostPlan:
         before, texts = self.read.vhosts[vhost], []
         try:

@@ -1,5 +1,6 @@
 """What a migration cannot decide from a definitions file, and what it carries over without understanding it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -86,11 +87,11 @@ def shovelled_deaths(plan: VhostPlan, entrances: Entrances) -> Iterator[str]:
 
 def delay_points(plan: VhostPlan, entrances: Entrances) -> Iterator[str]:
     vhost, delayed = entrances.vhost, {way.exchange for way in plan.retirements}
+    dead_lettering_to = defaultdict(list)
+    for name, queue in vhost.queues.items():
+        dead_lettering_to[queue.settings.dead_letter_exchange].append(name)
     for name in sorted(delayed):
-        feeders = [
-            each for each, queue in vhost.queues.items() if queue.settings.dead_letter_exchange == name
-        ]
-        if feeders:
+        if feeders := dead_lettering_to[name]:
             yield (
                 f"These queues dead-letter to the delayed exchange {name!r}: {', '.join(map(repr, feeders))}. The "
                 "plugin delays such a message if it has `x-delay`, and the twin does not. If you rely on that, have "

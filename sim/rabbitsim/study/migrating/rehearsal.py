@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import Rules
 from rabbitsim.errors import InputError
 from rabbitsim.findings import Code
@@ -17,7 +18,7 @@ from rabbitsim.scenario import Scenario
 from rabbitsim.scenario.clients import DelayWith
 from rabbitsim.scenario.faults import Fault
 from rabbitsim.scenario.traffic import Traffic, sample
-from rabbitsim.simulation import Operator, collecting_afterwards, simulate
+from rabbitsim.simulation import Operator, simulate
 from rabbitsim.study.comparing.safety import Arrivals, Harm
 from rabbitsim.study.migrating import replacing
 from rabbitsim.study.migrating.traffic import Entrances, moved, new_ways
