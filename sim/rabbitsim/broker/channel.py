@@ -268,7 +268,7 @@ class Channel:
         method = spec.Basic.GetOk(
             delivery_tag, message.redelivered, envelope.exchange, envelope.routing_key, left
         )
-        return method, pika_properties(message.properties()), envelope.body
+        return method, pika_properties(envelope.plain, message.headers()), envelope.body
 
     def basic_ack(self, delivery_tag: int = 0, multiple: bool = False) -> None:
         """Acknowledge a delivery or, with `multiple`, all up to it."""

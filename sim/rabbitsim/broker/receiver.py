@@ -61,7 +61,7 @@ class Receiver(Client):
             consumer_tag, delivery_tag, message.redelivered, envelope.exchange, envelope.routing_key
         )
         inbox = self.inboxes[consumer_tag]
-        inbox.deliveries.append((method, pika_properties(message.properties()), envelope.body))
+        inbox.deliveries.append((method, pika_properties(envelope.plain, message.headers()), envelope.body))
         if inbox.waiting:
             self._driver.show(inbox.hand_out)
         elif consumer_tag in self.callbacks:
@@ -74,7 +74,7 @@ class Receiver(Client):
 
     def on_return(self, envelope: Envelope) -> None:
         method = Basic.Return(NO_ROUTE, "NO_ROUTE", envelope.exchange, envelope.routing_key)
-        returned = (method, pika_properties(envelope.properties()), envelope.body)
+        returned = (method, pika_properties(envelope.plain, envelope.own_headers), envelope.body)
         if self.confirming:
             self._returned.append(ReturnedMessage(*returned))
         for callback in self.on_returned:

@@ -109,10 +109,10 @@ def core_properties(properties: object) -> dict[str, Any]:
     return result
 
 
-def pika_properties(properties: dict[str, Any]) -> BasicProperties:
+def pika_properties(plain: dict[str, Any], headers: dict[str, Any] | None) -> BasicProperties:
     result: BasicProperties = object.__new__(BasicProperties)  # its constructor takes three times as long
     own = result.__dict__ = _NO_PROPERTIES.copy()
-    own.update(properties)
-    if own["headers"] is not None:
-        own["headers"] = table(own["headers"])
+    own.update(plain)
+    if headers is not None:
+        own["headers"] = table(headers)
     return result

@@ -176,7 +176,7 @@ class SimulatedBroker(FixtureBroker, Broker):
 
 def _held(message: Message, due_in: float | None = None) -> HeldMessage:
     envelope = message.envelope
-    properties = pika_properties(message.properties())
+    properties = pika_properties(envelope.plain, message.headers())
     return HeldMessage(
         envelope.body, envelope.exchange, envelope.routing_key, properties, message.redelivered, due_in
     )

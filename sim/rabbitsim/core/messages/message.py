@@ -123,14 +123,18 @@ class Message:
         return self.envelope.address_of(int(self.number))[0] if self.traced else self.envelope.routing_key
 
     def properties(self) -> Table:
-        """The properties as a consumer sees them. Broker-written headers are built only here."""
+        """As a consumer sees them."""
+        return self.envelope.properties(self.headers())
+
+    def headers(self) -> Table | None:
+        """As a consumer sees them. Those that the broker writes are built only here."""
         envelope = self.envelope
         acquired: i32 = 0 if self.counts == NO_COUNT else self.returns or self.failures
         if acquired == 0 and not envelope.has_died:
-            return envelope.properties()
+            return envelope.own_headers
         headers = envelope.headers()
         if acquired > 0:
             headers["x-acquired-count" if self.counts == TWO_COUNTS else "x-delivery-count"] = Long(acquired)
         if self.counts == TWO_COUNTS and self.failures > 0:
             headers["x-delivery-count"] = Long(self.failures)
-        return envelope.properties(headers)
+        return headers
