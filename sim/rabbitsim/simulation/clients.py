@@ -72,6 +72,9 @@ class Clients:
             if producer.consumer is not None:
                 publications[producer.consumer].append(self._publication(name, sender))
         self.consumers = {name: self._consumer(name, publications[name]) for name in scenario.consumers}
+        self._pools: dict[_QueueIn, list[WorkerPool]] = {}
+        for name, pool in self.consumers.items():
+            self._pools.setdefault(self._queue_of(name), []).append(pool)
         self.senders = [*self.publishers, *self._pollers.values()]
 
     def start(self) -> None:
@@ -103,8 +106,7 @@ class Clients:
         return {each.name: each.first_unsent() for each in self.senders if each.backpressure.alarmed}
 
     def consumers_of(self, vhost: str, queues: Collection[str]) -> list[WorkerPool]:
-        homes = ((self._queue_of(name), pool) for name, pool in self.consumers.items())
-        return [pool for (its_vhost, queue), pool in homes if its_vhost == vhost and queue in queues]
+        return [pool for queue in queues for pool in self._pools.get((vhost, queue), ())]
 
     def follow_declaration(self, vhost: str, queue: str) -> None:
         """Somebody else has declared a queue anew, and differently."""
