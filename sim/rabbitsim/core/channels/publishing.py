@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 from datetime import datetime
-from typing import Final
+from functools import lru_cache
+from typing import Any, Final, cast
 
 from mypy_extensions import i16, i32, i64
 
@@ -39,7 +40,7 @@ def checked_envelope(
         reason = f"user_id property set to '{user}' but authenticated user was '{connection.user}'"
         raise AmqpError(PRECONDITION_FAILED, reason)
     headers: Table | None = properties.get("headers")
-    plain = properties if headers is None else {k: value for k, value in properties.items() if k != "headers"}
+    plain = _shared_table(tuple([item for item in properties.items() if item[0] != "headers"]))
     if "expiration" in plain:
         plain = {**plain, "expiration": str(expiration_ms(plain))}
     if not rules.trusts_published_deaths or not headers or not isinstance(headers.get("x-death"), list):
@@ -49,6 +50,12 @@ def checked_envelope(
     envelope = address(exchange, routing_key, plain, headers, body, False)
     envelope.deaths = deaths
     return envelope
+
+
+@lru_cache(maxsize=1024)
+def _shared_table(items: tuple[object, ...]) -> Table:
+    """Most of a client's messages have the same few properties, and one table for them all stays in the cache."""
+    return dict(cast(Any, items))
 
 
 def _published_death(entry: object) -> Death | None:

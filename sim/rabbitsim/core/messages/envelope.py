@@ -130,6 +130,13 @@ class Envelope:
         properties["headers"] = self.own_headers if headers is None else headers
         return properties
 
+    def touch(self) -> i64:
+        """Read from the objects that only this envelope has, which a long wait has put out of the cache."""
+        if self.shared:
+            return 0
+        headers = self.own_headers
+        return len(self.keys) + len(self.body) + i64(headers is not None and "x-delay" in headers)
+
     def stand_for(self, own: OwnAddress) -> None:
         self.stand_in = StandIn(self.keys, self.own_headers or {}, own)
 

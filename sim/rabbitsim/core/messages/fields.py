@@ -8,6 +8,8 @@ wire type that the plain Python type would lose, because typed clients such as J
 class Long(int):
     """An integer that travels as 64 bits, however small it is."""
 
+    __slots__ = ()  # the broker makes one for each delayed message
+
 
 class Short(int):
     """An integer that travels as 16 bits."""

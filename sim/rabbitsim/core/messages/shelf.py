@@ -108,7 +108,7 @@ class Shelf:
 
     def touch(self, index: i64) -> i64:
         item = self._items[index]
-        return item.touch() if isinstance(item, Message) else 0
+        return item.touch() if isinstance(item, Message) else cast(Envelope, item).touch()
 
 
 def _place(index: i64) -> tuple[i64, i64]:
