@@ -147,8 +147,10 @@ def never_ending(case: Case) -> Findings:
     if scenario is None or scenario.until_us is not None or case.record.cut_short:
         return
     pending = case.rows.where(case.rows.ended("pending"))
+    if len(pending) == 0:
+        return
     # A retry has no due time to go by, and only its queue's name tells a wait from parking.
-    holding = np.flatnonzero(np.bincount(pending["queue"][pending["queue"] >= 0])).tolist()
+    holding = np.unique(pending["queue"][pending["queue"] >= 0]).tolist()
     waits = [number for number in holding if WAIT_NAMES.search(case.record.timeline.homes[number][1])]
     retrying = (pending["attempts"] > 0) & np.isin(pending["queue"], waits)
     for harm in case.harms_to(pending.where((pending["enqueued"] < pending["due"]) | retrying)):
