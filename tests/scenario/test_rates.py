@@ -32,8 +32,6 @@ def scenario(tmp_path):
     def scenario(content, publisher=(), **arrivals):
         path = tmp_path / "rates.txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        if "__name__" not in str(content) and "metric" in str(content).replace("\\x00", ""):
-            arrivals = {"query": "sum by (pod) (rate(orders_total[1m]))"} | arrivals
         keys = {"routing_key": "q", "arrivals": {"rates": path, **arrivals}, **dict(publisher)}
         return Scenario(queues={"q": {}}, publishers={"p": keys})
 
@@ -71,11 +69,18 @@ def test_a_file_as_it_is_really_saved(scenario, form):
     assert by_minute(scenario(SAVED[form])) == [2000, 1200, 600]
 
 
-@pytest.mark.parametrize("form", ["prometheus", "powershell", "promtool"])
-def test_an_answer_of_prometheus_needs_its_query_or_its_unit(scenario, form):
-    with pytest.raises(InputError, match=r"does not hold its query.*`query: "):
-        by_minute(scenario(SAVED[form], query=None))
-    assert by_minute(scenario(SAVED[form], query=None, per="2s")) == [1000, 600, 300]
+@pytest.mark.parametrize(("range_s", "scrape_s"), [(60, 15), (60, 10), (300, 30), (3600, 15)])
+def test_the_values_tell_increase_from_rate(scenario, range_s, scrape_s):
+    counts = np.random.default_rng(range_s).poisson(20 * range_s, 12)
+    rates = counts / (range_s - scrape_s)
+    with pytest.raises(InputError, match=r"looks like the result of increase\(\).*`query: "):
+        sample(scenario(answer((rates * range_s).tolist())))
+    told = scenario(answer((rates * range_s).tolist()), query=f"increase(orders_total[{range_s}s])")
+    assert (
+        len(sample(told))
+        == len(sample(scenario(answer(rates.tolist()))))
+        == pytest.approx(60 * rates.sum(), 0.05)
+    )
 
 
 @pytest.mark.parametrize("content", [answer([600, 1200]), f"Time,web\n{T0},600\n{T1},1200"])
@@ -141,7 +146,7 @@ def test_series_can_be_picked(scenario):
 )
 def test_a_counter_is_named(scenario, content):
     with pytest.raises(InputError, match=r"looks like a counter.*rate\(.*`per: 1s`"):
-        sample(scenario(content, query=None))
+        sample(scenario(content))
     assert by_minute(scenario(content, per="1s"))
 
 

@@ -15,7 +15,7 @@ from rabbitsim.units import COLUMN_UNIT_US, LONGEST_US, UNIT_US
 _REMEDY = "save the answer of /api/v1/query_range, with `start`, `end` and `step`"
 
 
-def read_prometheus(data: bytes, path: Path, query: str) -> Chart:
+def read_prometheus(data: bytes, path: Path) -> Chart:
     """The whole answer, or its `data`, or its list of results as `promtool query range -o json` prints it."""
     try:
         found = json.loads(data)
@@ -31,12 +31,12 @@ def read_prometheus(data: bytes, path: Path, query: str) -> Chart:
         found = found.get(key, found) if isinstance(found, dict) else found
     if not (isinstance(found, list) and all(isinstance(each, dict) and "values" in each for each in found)):
         raise InputError(f"{path}: this JSON has no series with `values`; {_REMEDY}")
-    series = [_series(each, path, query) for each in found if each["values"]]
+    series = [_series(each, path) for each in found if each["values"]]
     dated = any(each.times_us[0] > 20 * 365 * UNIT_US["d"] for each in series)
     return Chart(series, UTC if dated else None)
 
 
-def _series(result: dict[str, Any], path: Path, query: str) -> Series:
+def _series(result: dict[str, Any], path: Path) -> Series:
     labels = dict(result["metric"]) if isinstance(result.get("metric"), dict) else {}
     name = str(labels.pop("__name__", ""))
     if labels or not name:
@@ -51,4 +51,4 @@ def _series(result: dict[str, Any], path: Path, query: str) -> Series:
             f"{path}: series {shown(name)}: `values` must be pairs of a Unix time and a number"
         ) from None
     order = np.argsort(micros, kind="stable")
-    return Series(name, np.rint(micros[order]).astype(np.int64), values[order], query=query)
+    return Series(name, np.rint(micros[order]).astype(np.int64), values[order])

@@ -22,6 +22,8 @@ _ARITHMETIC = re.compile(r"\*|/(?!s\b)")
 _RANGE_PART = re.compile(r"(\d+)(ms|[smhdw])")
 _RANGE_US = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86_400e6, "w": 604_800e6}
 _FEWEST_TO_JUDGE = 5
+_MOST_SAMPLES = 360  # in the range of a query: an hour, at one in 10 s
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Series:
     per_second: bool = False
     """Whether the file gave a unit, so that the values are known to be rates, and are now for a second."""
     query: str | None = None
-    """That of an answer of Prometheus, which does not hold it. It is empty if the user has not given it."""
+    """As the user gives it, since a file does not hold it."""
 
     @property
     def formula(self) -> str:
@@ -56,6 +58,19 @@ class Series:
         if _RANGE_PART.sub("", text).strip():
             return 0
         return sum(int(count) * _RANGE_US[unit] for count, unit in _RANGE_PART.findall(text))
+
+    def is_stretched_count(self) -> bool:
+        """Whether it has the mark of `increase`: whole counts between n samples, stretched by n / (n - 1).
+
+        `rate` divides them by the seconds of the range, which leaves far finer steps.
+        """
+        values = np.unique(self.values[np.isfinite(self.values)])[:1000]
+        if (np.abs(values - np.rint(values)) > _ROUNDING).sum() < _FEWEST_TO_JUDGE:
+            return False
+        samples = np.arange(3, _MOST_SAMPLES + 1)[:, None]
+        counts = values * (samples - 1) / samples
+        # A restart of the program spoils some.
+        return bool((np.abs(counts - np.rint(counts)) < _ROUNDING).mean(axis=1).max() >= 0.9)
 
     def is_counter(self) -> bool:
         """A counter has whole values and falls only when its program restarts, to near zero."""

@@ -92,8 +92,9 @@ def _read(path: Path, options: TraceFormat, query: str | None) -> Chart:
     file = TextFile.read(path, options.encoding, LIMIT_MB)
     # The JSON library knows UTF-16, as PowerShell saves it, if it gets the bytes as they were.
     if re.match(rb'(\xef\xbf\xbd|[\s\0])*(\[[\s\0]*)?(\{[\s\0]*"|\])', file.data):
-        return read_prometheus(path.read_bytes() if b"\0" in file.data else file.data, path, query or "")
-    chart = read_grafana(file, options)
+        chart = read_prometheus(path.read_bytes() if b"\0" in file.data else file.data, path)
+    else:
+        chart = read_grafana(file, options)
     return chart._replace(series=[replace(each, query=query) for each in chart.series])
 
 
@@ -134,18 +135,16 @@ def _check(series: Series, arrivals: Arrivals, path: Path) -> None:
             f"{subject} grows except at restarts, so it looks like a counter and not a rate. Export its rate, as in "
             "sum(rate(NAME[1m])). If these are messages a second, add `per: 1s` to `arrivals`"
         )
-    if (
-        arrivals.per_us is None
-        and series.window_us is None
-        and series.query is not None
-        and not series.per_second
-    ):
-        raise InputError(
-            f"{subject} has a query with neither rate() nor increase(). Add its unit to `arrivals`, as in `per: 1s`"
-            if series.query
-            else f"{path}: an answer of Prometheus does not hold its query, so these may be messages a second or in "
-            "a longer time. Add the query to `arrivals`, as in `query: sum(rate(orders_total[1m]))`"
-        )
+    if arrivals.per_us is None and series.window_us is None and not series.per_second:
+        if series.query:
+            raise InputError(
+                f"{subject} has a query with neither rate() nor increase(). Add its unit to `arrivals`, as in `per: 1s`"
+            )
+        if series.is_stretched_count():
+            raise InputError(
+                f"{subject} looks like the result of increase(), which counts in a longer time than a second. Add the "
+                "query to `arrivals`, as in `query: sum(increase(orders_total[1m]))`, or the unit, as in `per: 1s`"
+            )
     if arrivals.per_us is not None and series.per_second:
         raise InputError(f"{subject} has a unit of time already; remove `per` from `arrivals`")
 
