@@ -99,7 +99,7 @@ class AddressBook:
     def touch(self, index: i64) -> i64:
         """Read from its envelope, if it has one."""
         address = self._shared[index]
-        return 0 if address is None else address.envelope.route_epoch
+        return i64(0) if address is None else address.envelope.route_epoch
 
     def count(self) -> i64:
         return len(self._shared)

@@ -109,7 +109,7 @@ class EtaWorker(Worker):
     def _wanted_prefetch(self) -> i64:
         raised: i64 = self._waiting.count if self._holding.raises_prefetch else 0
         wanted = min(i64(self.group.prefetch or NEVER) + raised, self._holding.limit)
-        return NEVER if wanted > MOST_PREFETCH else wanted
+        return i64(NEVER) if wanted > MOST_PREFETCH else wanted
 
     def start(self) -> None:
         if self.channel is None:

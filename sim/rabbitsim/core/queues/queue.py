@@ -274,7 +274,7 @@ class Queue(QueueType):
         ttl_us = self.settings.ttl_us
         if message.expiration_ms >= 0:
             ttl_us = min(ttl_us, message.expiration_ms * 1000)
-        message.expires_us = NEVER if ttl_us == NEVER else now_us + ttl_us
+        message.expires_us = min(now_us + ttl_us, NEVER)
         self.log.enqueued(message, self.ready)
 
     def count_in(self, message: Message) -> None:

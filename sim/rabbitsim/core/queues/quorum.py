@@ -336,7 +336,7 @@ class QuorumQueue(QueueWithSuspects):
     def _level(self, message: Message) -> i64:
         priority = i64(message.priority)
         if self._priorities == STRICT_PRIORITIES:
-            return DEFAULT_PRIORITY if priority < 0 else min(priority, TOP_PRIORITY)
+            return i64(DEFAULT_PRIORITY) if priority < 0 else min(priority, TOP_PRIORITY)
         return i64(self._priorities == HIGH_AND_NORMAL and priority > DEFAULT_PRIORITY)
 
     def _next_level(self) -> i64:
@@ -350,14 +350,14 @@ class QuorumQueue(QueueWithSuspects):
 
     def _expiry_us(self, level: i64) -> i64:
         head = self._returned.at(0) if level == RETURNED else self.store.head(level)
-        return NEVER if head is None else head.expires_us
+        return i64(NEVER) if head is None else head.expires_us
 
     def _pop(self, level: i64) -> Message:
         if level == RETURNED:
             message = self._returned.pop()
         else:
             message = self.store.pop(level)
-            self._turn = 0 if self._turn == 2 else self._turn + 1
+            self._turn = (self._turn + 1) % 3
         self.count_out(message)
         if self._weighs_properties:
             self._other_bytes -= properties_size(message.envelope.properties())
