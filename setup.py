@@ -16,17 +16,28 @@ COMPILED = ["core/**/*.py", "workload/*.py", "bench/loops.py", "virtual_time/dri
 COMPILED += [f"amqp/{name}.py" for name in PROTOCOL] + [f"broker/{name}.py" for name in SIMPY_SIDE]
 # fields.py subclasses built-in types, which mypyc cannot make native. No message passes through the views.
 INTERPRETED = {"__init__.py", "fields.py", "views.py", "vhost.py"}
+# Scripted messages pass through these modules. The others spend their time in calls to Python, or seldom run.
+PER_MESSAGE = """
+    buffers clock message envelope fifo shelf wheel ledger history journal queue_log node
+    process machine queue_work plugin_work channel_work queue classic quorum consumers store dead_letters
+    router delay_plugin unacked delivering sending flow_control column address publisher publishing_client
+    worker consumer_group handler distributions totals publication chains loops
+""".split()  # noqa: SIM905
 
+# These find things in mypyc's C. What they add changes only how it is optimised.
 FUNCTION = re.compile(r"^(static [\w *]+\n)?(\w[\w *]*[ *])?(?P<name>\w+)\([^\n;]*\)( |\n)\{$", re.MULTILINE)
-HOT = re.compile(r"CPyDef_(?!\w+top_level__$)\w+|\w+_(dealloc|traverse|clear)")
-# The compiler would take a negative index for as likely as any other, and jump to and fro.
+OURS = re.compile(r"CPyDef_(?!\w+top_level__$)\w+")
+HOT = re.compile(rf"CPyDef_(\w+___)?({'|'.join(PER_MESSAGE)})___\w+")
+FREEING = re.compile(r"\w+_(dealloc|traverse|clear)")
 BOUNDS_CHECK = re.compile(r"(= \(uint64_t\)\w+ < \(uint64_t\)\w+;\n +if \()(\w+)")
 PREAMBLE = """
 #include <Python.h>
 #ifdef __clang__
-#define SELDOM __attribute__((optnone, noinline))
+#define GLUE __attribute__((optnone, noinline))
+#define LIGHT
 #else
-#define SELDOM __attribute__((optimize("O0")))
+#define GLUE __attribute__((optimize("O0")))
+#define LIGHT __attribute__((optimize("O1")))
 #endif
 /* The paths that lead to these are then kept apart from the hot code. */
 __attribute__((cold)) void CPy_AddTraceback(const char *, const char *, int, PyObject *);
@@ -48,14 +59,20 @@ class BuildIfPossible(build_ext):
             print(f"rabbitsim: installing the slower, interpreted build: {error}", file=sys.stderr)
 
 
-def spare_the_optimiser(source):
-    """Half of the generated C runs once, or only passes values between Python and a compiled function."""
+def effort(function):
+    """Half of the C runs once, or only passes values between Python and our functions. That is glue."""
+    name = function["name"]
+    if OURS.fullmatch(name):
+        return "" if HOT.fullmatch(name) else "LIGHT "
+    return "LIGHT " if FREEING.fullmatch(name) else "GLUE "
 
-    def mark(function):
-        return function[0] if HOT.fullmatch(function["name"]) else f"SELDOM {function[0]}"
 
-    text = FUNCTION.sub(mark, source.read_text(encoding="utf-8"))
-    source.write_text(PREAMBLE + BOUNDS_CHECK.sub(r"\1likely(\2)", text), encoding="utf-8")
+def guide_the_optimiser(source):
+    """Optimising everything would take three times as long."""
+    text = FUNCTION.sub(lambda function: effort(function) + function[0], source.read_text(encoding="utf-8"))
+    # It would take a negative index for as likely as any other, and jump to and fro.
+    text = BOUNDS_CHECK.sub(r"\1likely(\2)", text)
+    source.write_text(PREAMBLE + text, encoding="utf-8")
 
 
 def extensions():
@@ -70,7 +87,7 @@ def extensions():
     flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
     modules = mypycify([*flags, *paths], opt_level="2", debug_level="0", group_name="rabbitsim.compiled")
     if sys.platform != "win32":
-        spare_the_optimiser(Path(modules[0].sources[0]))
+        guide_the_optimiser(Path(modules[0].sources[0]))
         for module in modules:
             # The first two let the compiler inline across the shared library's functions.
             module.extra_compile_args = [
