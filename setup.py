@@ -24,12 +24,13 @@ PER_MESSAGE = """
     worker consumer_group handler distributions totals publication chains loops
 """.split()  # noqa: SIM905
 
-# These find things in mypyc's C. What they add changes only how it is optimised.
+# These find things in mypyc's C.
 FUNCTION = re.compile(r"^(static [\w *]+\n)?(\w[\w *]*[ *])?(?P<name>\w+)\([^\n;]*\)( |\n)\{$", re.MULTILINE)
 OURS = re.compile(r"CPyDef_(?!\w+top_level__$)\w+")
 HOT = re.compile(rf"CPyDef_(\w+___)?({'|'.join(PER_MESSAGE)})___\w+")
 FREEING = re.compile(r"\w+_(dealloc|traverse|clear)")
 BOUNDS_CHECK = re.compile(r"(= \(uint64_t\)\w+ < \(uint64_t\)\w+;\n +if \()(\w+)")
+TRASHCAN = re.compile(r"(CPy_TRASHCAN_BEGIN\(self, )(\w+)")
 PREAMBLE = """
 #include <Python.h>
 #ifdef __clang__
@@ -67,12 +68,16 @@ def effort(function):
     return "LIGHT " if FREEING.fullmatch(name) else "GLUE "
 
 
-def guide_the_optimiser(source):
+def with_hints(text):
     """Optimising everything would take three times as long."""
-    text = FUNCTION.sub(lambda function: effort(function) + function[0], source.read_text(encoding="utf-8"))
-    # It would take a negative index for as likely as any other, and jump to and fro.
-    text = BOUNDS_CHECK.sub(r"\1likely(\2)", text)
-    source.write_text(PREAMBLE + text, encoding="utf-8")
+    text = FUNCTION.sub(lambda function: effort(function) + function[0], text)
+    # The compiler would take a negative index for as likely as any other, and jump to and fro.
+    return PREAMBLE + BOUNDS_CHECK.sub(r"\1likely(\2)", text)
+
+
+def with_safe_freeing(text):
+    """mypyc lets Python put off freeing an `acyclic` object, which writes to a header that it does not have."""
+    return TRASHCAN.sub(r"\1(PyType_IS_GC(Py_TYPE(self)) ? \2 : NULL)", text)
 
 
 def extensions():
@@ -86,8 +91,10 @@ def extensions():
     # The same C whatever else is installed, and no time spent on the types of pandas.
     flags = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--no-site-packages"]
     modules = mypycify([*flags, *paths], opt_level="2", debug_level="0", group_name="rabbitsim.compiled")
+    source = Path(modules[0].sources[0])
+    text = with_safe_freeing(source.read_text(encoding="utf-8"))
+    source.write_text(text if sys.platform == "win32" else with_hints(text), encoding="utf-8")
     if sys.platform != "win32":
-        guide_the_optimiser(Path(modules[0].sources[0]))
         for module in modules:
             # The first two let the compiler inline across the shared library's functions.
             module.extra_compile_args = [

@@ -174,10 +174,10 @@ class Envelope:
     def remember(self, cause: i64, successor: Envelope) -> None:
         if not self.shared:
             return
-        if self._last_successor is not None:
-            if self._successors is None:
-                self._successors = {}
-            self._successors[self._last_cause] = self._last_successor
+        # The table is cleared last, so it lets go of a successor. A long chain is then freed without recursion.
+        if self._successors is None:
+            self._successors = {}
+        self._successors[cause] = successor
         self._last_cause = cause
         self._last_successor = successor
 
