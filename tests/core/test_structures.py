@@ -12,7 +12,7 @@ from rabbitsim.core.queues.store import PriorityStore
 from rabbitsim.core.time.clock import NEVER, Clock
 from rabbitsim.workload.timed_call import TimedCall
 
-ENVELOPE = address("", "", {}, None, b"", True)
+ENVELOPE = address("", ("",), {}, None, b"", True)
 DELAYS_US = {
     "tiny": lambda rng: rng.randrange(4),
     "fixed": lambda rng: 1_800_000_000,

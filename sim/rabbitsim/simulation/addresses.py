@@ -80,7 +80,7 @@ class Addresses:
 
         def make(send: Send, shared: bool) -> Address:
             exchange, key, headers, arguments, once = send
-            envelope = address(exchange, key, plain, dict(headers) if headers else no_headers, b"", shared)
+            envelope = address(exchange, (key,), plain, dict(headers) if headers else no_headers, b"", shared)
             if arguments is None:
                 return Address(envelope, own)
             redeclaration = on_demand(exchange, key, arguments, once=once)

@@ -98,7 +98,7 @@ class EtaWorker(Worker):
         self._waiting = Wheel()
         self._due = Fifo()
         self._counted: i64 = 0  # among the history's delayed messages
-        self._blank: Final = Message(address("", "", {}, None, b"", False), 0, 0, 0, 0)
+        self._blank: Final = Message(address("", ("",), {}, None, b"", False), 0, 0, 0, 0)
         self._timer = Timer()
 
     def set_prefetch(self, channel: Channel) -> None:

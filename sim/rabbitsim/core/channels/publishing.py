@@ -6,13 +6,13 @@ import math
 import re
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Final, cast
+from typing import Final
 
 from mypy_extensions import i16, i32, i64
 
 from rabbitsim.core.channels.base import BaseConnection
 from rabbitsim.core.errors import PRECONDITION_FAILED, AmqpError
-from rabbitsim.core.messages.envelope import REASONS, Death, Envelope, Table, address
+from rabbitsim.core.messages.envelope import REASONS, Death, Envelope, Keys, Table, address
 from rabbitsim.core.messages.fields import Byte, Timestamp
 from rabbitsim.core.messages.message import LONGEST_DELAY_MS, UNREADABLE_DELAY, UNSET, Message
 from rabbitsim.core.rules.tables import LONGEST_TTL_MS, integer_fault
@@ -40,22 +40,28 @@ def checked_envelope(
         reason = f"user_id property set to '{user}' but authenticated user was '{connection.user}'"
         raise AmqpError(PRECONDITION_FAILED, reason)
     headers: Table | None = properties.get("headers")
-    plain = _shared_table(tuple([item for item in properties.items() if item[0] != "headers"]))
+    keys = _shared_keys(routing_key)
+    plain = _shared_table(*[item for item in properties.items() if item[0] != "headers"])
     if "expiration" in plain:
         plain = {**plain, "expiration": str(expiration_ms(plain))}
     if not rules.trusts_published_deaths or not headers or not isinstance(headers.get("x-death"), list):
-        return address(exchange, routing_key, plain, headers, body, False)
+        return address(exchange, keys, plain, headers, body, False)
     deaths = [death for entry in headers["x-death"] if (death := _published_death(entry)) is not None]
     headers = {**headers, "x-death": [death.table() for death in deaths]}
-    envelope = address(exchange, routing_key, plain, headers, body, False)
+    envelope = address(exchange, keys, plain, headers, body, False)
     envelope.deaths = deaths
     return envelope
 
 
+# Most of a client's messages have the same few keys and properties, and one copy for all stays in the cache.
 @lru_cache(maxsize=1024)
-def _shared_table(items: tuple[object, ...]) -> Table:
-    """Most of a client's messages have the same few properties, and one table for them all stays in the cache."""
-    return dict(cast(Any, items))
+def _shared_keys(routing_key: str) -> Keys:
+    return (routing_key,)
+
+
+@lru_cache(maxsize=1024)
+def _shared_table(*items: tuple[str, object]) -> Table:
+    return dict(items)
 
 
 def _published_death(entry: object) -> Death | None:

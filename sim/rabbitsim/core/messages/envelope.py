@@ -135,7 +135,7 @@ class Envelope:
         if self.shared:
             return 0
         headers = self.own_headers
-        return len(self.keys) + len(self.body) + i64(headers is not None and "x-delay" in headers)
+        return len(self.body) + i64(headers is not None and "x-delay" in headers)
 
     def stand_for(self, own: OwnAddress) -> None:
         self.stand_in = StandIn(self.keys, self.own_headers or {}, own)
@@ -265,14 +265,14 @@ class Envelope:
 
 
 def address(
-    exchange: str, routing_key: str, plain: Table, headers: Table | None, body: bytes, shared: bool
+    exchange: str, keys: Keys, plain: Table, headers: Table | None, body: bytes, shared: bool
 ) -> Envelope:
-    """The envelope of a publish, with the extra routing keys of its CC and BCC headers."""
+    """The envelope of a publish, with the routing keys of its CC and BCC headers after its own."""
     if not headers or ("CC" not in headers and "BCC" not in headers):
-        return Envelope(exchange, (routing_key,), plain, headers, body, shared)
+        return Envelope(exchange, keys, plain, headers, body, shared)
     copied_keys, blind_keys = _listed_keys(headers, "CC"), _listed_keys(headers, "BCC")
     visible = {name: value for name, value in headers.items() if name != "BCC"}
-    envelope = Envelope(exchange, (routing_key, *copied_keys, *blind_keys), plain, visible, body, shared)
+    envelope = Envelope(exchange, (*keys, *copied_keys, *blind_keys), plain, visible, body, shared)
     envelope.blind_keys = blind_keys
     return envelope
 

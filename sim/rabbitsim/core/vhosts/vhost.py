@@ -50,7 +50,7 @@ class VirtualHost:
         self, exchange: str, routing_key: str, headers: Table | None = None, *, delayed: bool = False
     ) -> Destinations:
         """Where a publish would go: with an `x-delay` if `delayed`, or else with none or after it."""
-        envelope = address(exchange, routing_key, {}, headers, b"", False)
+        envelope = address(exchange, (routing_key,), {}, headers, b"", False)
         route = self._namespace.router.explore(envelope, None, delayed)
         return Destinations(list(map(QueueView, route.queues)), list(map(ExchangeView, route.delays)))
 
