@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+import rabbitsim.testing.real  # noqa: F401  (else pytester unloads half of what an inner run imports)
 from clients.topologies import delayed_exchange, publish_later
 from conformance.nodes import installation_of, running
 from live.mocks import PASSWORD, mock_broker

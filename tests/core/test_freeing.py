@@ -9,14 +9,14 @@ import pytest
 NESTED = """
 from rabbitsim.core import Message, address
 for depth in range(40, 120):
-    nest = [Message(address("", "", {}, None, b"", False), 0, 0, 0, 0) for _ in range(3)]
+    nest = [Message(address("", ("",), {}, None, b"", False), 0, 0, 0, 0) for _ in range(3)]
     for _ in range(depth):
         nest = [nest]
     del nest
 """
 LONG_LOOP = """
 from rabbitsim.core import address
-first = envelope = address("", "", {}, None, b"", True)
+first = envelope = address("", ("",), {}, None, b"", True)
 for lap in range(300_000):
     successor = envelope.released(1)
     envelope.remember(lap, successor)
