@@ -34,7 +34,7 @@ def simulated_broker(
         version=version, profile=profile, vhost=vhost, nodes=nodes, metadata_store=metadata_store
     ) as broker:
         yield broker
-        broker.settle()
+        broker._conclude()
 
 
 def real_broker(
@@ -57,4 +57,4 @@ def _real_broker(address: Address, vhost: str) -> Iterator[RealBroker]:
     to_stderr(notice(node))
     with RealBroker.in_charge(node, to_stderr, vhost) as broker:
         yield broker
-        broker.settle()
+        broker._conclude()

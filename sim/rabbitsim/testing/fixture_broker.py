@@ -12,6 +12,7 @@ import pika
 
 from rabbitsim.broker.pika_io import without_deprecation
 from rabbitsim.testing import libraries
+from rabbitsim.testing.loop_errors import LoopErrors
 from rabbitsim.testing.workers import Failures, Worker, name_of
 from rabbitsim.units import Duration, duration_us, format_duration
 from rabbitsim.virtual_time import loops
@@ -33,6 +34,7 @@ class FixtureBroker(ABC):
         self._workers: list[Worker] = []
         self._pipes: dict[Pipe, Process | None] = {}
         self._clean_ups = ExitStack()
+        self._loop_errors = LoopErrors(self._scheduler, self._failures, self._clean_ups)
 
     def start_worker(self, function: Callable[..., object], /, *arguments: Any, **named: Any) -> Worker:
         """Call `function`, which may block for ever or be a coroutine function, and return when it first waits.
@@ -74,6 +76,12 @@ class FixtureBroker(ABC):
                 raise Stalled(f"{name_of(condition)} is still false after {waited}")
             self._pass_until(Horizon(deadline_us, name_of(condition)))
 
+    def _conclude(self) -> None:
+        """At the end of a test, raise what its workers and tasks have not yet had the chance to."""
+        self.settle()
+        self._loop_errors.judge_unawaited()
+        self._failures.raise_next()
+
     def _holds(self, condition: Callable[[], object]) -> bool:
         return bool(condition())
 
@@ -100,6 +108,8 @@ class FixtureBroker(ABC):
         return worker
 
     def _kill(self, process: Process) -> None:
+        if any(worker.was_stopped and worker.process is process for worker in self._workers):
+            self._loop_errors.judge_unawaited(process)
         for pipe in [pipe for pipe, owner in self._pipes.items() if owner is process]:
             del self._pipes[pipe]
             pipe.close()
@@ -108,6 +118,7 @@ class FixtureBroker(ABC):
     def _answer(self, call: Call) -> Pipe:
         if self._scheduler.closing:
             raise ConnectionRefusedError("the test is over") if call.task is self._scheduler.main else Killed
+        self._loop_errors.watch_clients()
         pipe = self._dial(call)
         self._pipes[pipe] = call.task.process
         return pipe
@@ -125,6 +136,7 @@ class FixtureBroker(ABC):
     @contextmanager
     def _taking_over(self) -> Iterator[None]:
         with taken_over(self._network), libraries.hooked(self._network), self._clean_ups:
+            self._loop_errors.watch_loops()
             try:
                 yield
             finally:

@@ -5,6 +5,8 @@ import logging
 import math
 import select
 import sys
+import threading
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -69,6 +71,7 @@ def hooked(network: Network) -> Iterator[None]:
     stand_ins = [
         StandIn(BaseConnection, "__init__", refusing_gevent),
         StandIn(pika.BlockingConnection, "__init__", noting),
+        _warning_of_shared_connections(network),
         StandIn(
             select_connection,
             "SELECT_TYPE",
@@ -104,6 +107,40 @@ def hooked(network: Network) -> Iterator[None]:
                 with suppress(Exception):
                     connection.close()
             forget_connections()
+
+
+def _warning_of_shared_connections(network: Network) -> StandIn:
+    """Threads take turns here, so the race that corrupts a shared connection in production never happens."""
+    flush = pika.BlockingConnection._flush_output  # every call that writes or waits goes through it
+    inside: dict[int, threading.Thread] = {}  # by connection
+    warned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def flushing(self: Any, *waiters: Any) -> None:
+        thread = threading.current_thread()
+        if (other := inside.get(id(self))) is None:
+            inside[id(self)] = thread
+            try:
+                return flush(self, *waiters)
+            finally:
+                del inside[id(self)]
+        # The test may reach into a worker's connection, for example to stop it.
+        if thread not in (other, network.scheduler.main.thread) and self not in warned:
+            warned.add(self)
+            warnings.warn(
+                f"The thread {thread.name!r} used a pika BlockingConnection while {other.name!r} was waiting in it. "
+                "pika is not thread-safe, so in production this breaks the connection now and then. Pass the call to "
+                "connection.add_callback_threadsafe(), or give each thread its own connection.",
+                RuntimeWarning,
+                stacklevel=_level_of_pikas_caller(),
+            )
+        return flush(self, *waiters)
+
+    return StandIn(pika.BlockingConnection, "_flush_output", flushing)
+
+
+def _level_of_pikas_caller() -> int:
+    packages = (f.f_globals.get("__name__", "").partition(".")[0] for f, _ in walk_stack(sys._getframe(1)))
+    return next((level for level, name in enumerate(packages, 1) if name not in ("pika", "rabbitsim")), 1)
 
 
 @contextmanager

@@ -135,7 +135,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_runtest_call(item: pytest.Item) -> None:
     """What a worker does with the test's last message counts too, and as a failure, not a teardown error."""
     if _BROKER in item.stash:
-        item.stash[_BROKER].settle()
+        item.stash[_BROKER]._conclude()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -22,6 +22,10 @@ class Failures:
         self._scheduler = scheduler
         self._errors: list[tuple[BaseException, TracebackType | None]] = []
 
+    @property
+    def any_waits(self) -> bool:
+        return bool(self._errors)
+
     def add(self, error: BaseException) -> None:
         self._errors.append((error, error.__traceback__))
 

@@ -17,17 +17,16 @@ from rabbitsim.broker.channel import Channel
 from rabbitsim.core import LOST, NEVER
 from rabbitsim.testing.exploring.faults import Fault, Place
 from rabbitsim.testing.exploring.story import Story
+from rabbitsim.testing.loop_errors import CLIENT_PACKAGES
 from rabbitsim.testing.simulated import SimulatedBroker
 from rabbitsim.testing.workers import Worker
 from rabbitsim.virtual_time.clocks import Calendar
-from rabbitsim.virtual_time.network import AMQP_PACKAGES, Call
+from rabbitsim.virtual_time.network import Call
 from rabbitsim.virtual_time.pipes import SessionPipe
 from rabbitsim.virtual_time.tasks import Process, Task
 from rabbitsim.virtual_time.threads import start_in_turn
 
 __tracebackhide__ = True
-
-_CLIENT_PACKAGES = AMQP_PACKAGES | {"kombu", "aio_pika"}
 
 
 class FaultTrial:
@@ -257,4 +256,4 @@ def _is_about_connection(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_is_about_connection, error.exceptions))
     packages = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
-    return isinstance(error, OSError | asyncio.CancelledError) or not packages.isdisjoint(_CLIENT_PACKAGES)
+    return isinstance(error, OSError | asyncio.CancelledError) or not packages.isdisjoint(CLIENT_PACKAGES)
