@@ -1,6 +1,5 @@
 """The ledger's rows and the origins of their messages, as columns."""
 
-import mmap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +11,8 @@ from rabbitsim.core import ORIGIN_FIELDS, OUTCOMES, ROW_FIELDS, Cluster, Ledger
 from rabbitsim.records.naming import Naming
 from rabbitsim.records.rows import Columns, Integers, Rows
 from rabbitsim.scenario.traffic import Traffic
+from rabbitsim.simulation.time_columns import MANY_ROWS, TIMES, TimeColumns
 
-TIMES = ["published", "due", "enqueued", "delivered", "started", "finished", "lateness"]
 BLOCK_ROWS = 16_384  # the ledger is turned into columns a cache-sized block at a time
 
 
@@ -30,7 +29,12 @@ class _Origins:
     obsolete_at_us: Integers | None
 
 
-def read_rows(cluster: Cluster, traffic: Traffic | None, vhost_of: Mapping[str, str] | None = None) -> Rows:
+def read_rows(
+    cluster: Cluster,
+    traffic: Traffic | None,
+    vhost_of: Mapping[str, str] | None = None,
+    time_columns: TimeColumns | None = None,
+) -> Rows:
     """One row for each copy, as things stand. `traffic` is None for a broker that clients used.
 
     `vhost_of` has the virtual host of each scripted client.
@@ -54,9 +58,7 @@ def read_rows(cluster: Cluster, traffic: Traffic | None, vhost_of: Mapping[str, 
     obsolete_at_us = None if origins.obsolete_at_us is None else by_copy(origins.obsolete_at_us)
     naming = Naming.of(cluster)
     queues, consumers = naming.labels(cluster.history.homes()), ledger.consumers.names
-    # NumPy would ask for huge pages, which a virtual machine can take several times as long to supply.
-    memory = mmap.mmap(-1, 8 * len(TIMES) * count + 1, access=mmap.ACCESS_COPY)
-    times = np.frombuffer(memory, count=len(TIMES) * count).reshape(len(TIMES), count)
+    times = (time_columns or TimeColumns()).take(count)
     queue, consumer = _codes(count, queues), _codes(count, consumers)
     attempts, obsolete = np.empty(count, np.int32), np.zeros(count, bool)
 
@@ -77,7 +79,7 @@ def read_rows(cluster: Cluster, traffic: Traffic | None, vhost_of: Mapping[str, 
             obsolete[rows] = (started_us >= 0) & (started_us >= obsolete_at_us[rows])
 
     # Beside clients' code, threads may be on virtual time.
-    _each(convert, range(0, count, BLOCK_ROWS), two_cores=traffic is not None and count > 8 * BLOCK_ROWS)
+    _each(convert, range(0, count, BLOCK_ROWS), two_cores=traffic is not None and count >= MANY_ROWS)
     if count and outcome.min() < 0:
         raise AssertionError(f"the copy in row {outcome.argmin()} has no outcome")
     publisher = _codes(count, origins.publishers)
@@ -122,7 +124,7 @@ def read_rows(cluster: Cluster, traffic: Traffic | None, vhost_of: Mapping[str, 
 
 
 def _each(work: Callable[[int], None], starts: range, *, two_cores: bool) -> None:
-    """Most of the time goes on getting fresh pages from the system, during which NumPy lets other threads run."""
+    """NumPy lets other threads run while it works."""
     if not two_cores:
         for start in starts:
             work(start)

@@ -98,6 +98,7 @@ class Result:
             run.cluster,
             run.traffic,
             {name: run.cluster.vhost(each.vhost).name for name, each in clients.items()},
+            run.time_columns,
         )
         record = take_record(
             run.cluster, run.profile, run.end_us, run.traffic, [*run.findings, *idle_settings(run.cluster)]

@@ -10,11 +10,12 @@ import pandas as pd
 from rabbitsim.collector import collecting_afterwards
 from rabbitsim.core import MOST_HOPS, incidents, node_faults
 from rabbitsim.errors import InputError, shown
-from rabbitsim.records.reading import TIMES, read_rows
+from rabbitsim.records.reading import read_rows
 from rabbitsim.records.record import Hop
 from rabbitsim.records.rows import Rows
 from rabbitsim.scenario import Scenario
 from rabbitsim.simulation import simulate
+from rabbitsim.simulation.time_columns import TIMES
 from rabbitsim.units import format_duration
 from rabbitsim.wording import counted, exchange_phrase, printable, span
 

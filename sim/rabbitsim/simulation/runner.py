@@ -20,6 +20,7 @@ from rabbitsim.simulation.arrangement import Arrangement, Arranger
 from rabbitsim.simulation.clients import Clients
 from rabbitsim.simulation.faults import FaultInjector
 from rabbitsim.simulation.storms import StormInAnInstant, StormWatch
+from rabbitsim.simulation.time_columns import TimeColumns
 from rabbitsim.simulation.workforce import Workforce
 from rabbitsim.strategies import DoesNotApply
 from rabbitsim.topology import Simulated, Topology, declare
@@ -55,6 +56,7 @@ class Run:
     """Each sender that the memory alarm held at the end, and the first message that it may not have sent."""
     totals: Totals
     chains: Chains
+    time_columns: TimeColumns
     storm: Finding | None = None
     """One that the run was stopped before."""
 
@@ -119,6 +121,7 @@ def _simulate(
     if traffic.origin is not None:
         cluster.clock.set_epoch(calendar.timegm(traffic.origin.utctimetuple()))
     warn_if_slow(len(traffic))
+    time_columns = TimeColumns(0 if traffic.tables else len(traffic))
     cluster.forget_work()
     cluster.ledger.reserve(len(traffic), spare=traffic.likely_children)
     cluster.ledger.watch_growth(StormWatch(cluster).on_growth)
@@ -160,6 +163,7 @@ def _simulate(
         still_blocked,
         clients.totals,
         clients.chains,
+        time_columns,
     )
 
 
