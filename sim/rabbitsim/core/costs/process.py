@@ -21,6 +21,7 @@ from rabbitsim.core.time.clock import Timer
 # Publishes that a channel may have in one mailbox before flow control stops it.
 QUEUE_CREDIT: Final = 400
 PLUGIN_CREDIT: Final = 40
+NO_MAIL: Final = Fifo()  # shared by the processes that have never been behind
 
 
 class Recipient:
@@ -52,7 +53,7 @@ class Process(Timer):
         self.name = name  # for findings
         # Flow control: a process that is behind with what this one sent.
         self.waits_for: Process | None = None
-        self.mailbox: Final = Fifo()
+        self.mailbox = NO_MAIL
         self.free_us: i64 = 0
         self.credit: Final = credit
         self._carry_ns: i64 = 0
@@ -92,6 +93,8 @@ class Process(Timer):
             return True
         if sender is not None and self.mailbox.count >= self.credit:
             sender.waits_for = self
+        if self.mailbox is NO_MAIL:
+            self.mailbox = Fifo()
         self.mailbox.push(message)
         self.machine.occupy(message, self.machine.costs.mailbox_bytes + i64(message.size))
         return False

@@ -19,7 +19,7 @@ class Fifo:
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        self._ring = vec[Message | None]()  # most mailboxes are never used
+        self._ring = vec[Message | None]()
         self._mask: i64 = -1
         self._head: i64 = 0
         self._warmth: i64 = 0

@@ -27,7 +27,7 @@ class ReplyQueue(Queue):
         self.address: Final = address
 
     def subscribe(self, consumer: Consumer) -> None:
-        self.consumers.append(consumer)
+        self.enrol(consumer)
 
     def unsubscribe(self, consumer: Consumer) -> None:
         self.consumers.clear()

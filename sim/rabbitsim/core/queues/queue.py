@@ -29,6 +29,10 @@ from rabbitsim.core.rules.bindings import Bindings
 from rabbitsim.core.rules.settings import Settings
 from rabbitsim.core.time.clock import NEVER, Timer
 
+# Shared by the queues that have never had a consumer, of which there can be a million.
+NO_CONSUMERS: Final[list[Consumer]] = []
+NO_LINE: Final = RoundRobin()
+
 
 class Host:
     """A virtual host, as its queues see it."""
@@ -94,8 +98,8 @@ class Queue(QueueType):
         self.ready: i64 = 0
         self.ready_bytes: i64 = 0
         self.unacked: i64 = 0
-        self.consumers: Final[list[Consumer]] = []
-        self.line: Final = RoundRobin()
+        self.consumers = NO_CONSUMERS
+        self.line = NO_LINE
         self.single_active: SingleActiveConsumer | None = None
         self.guarded = True  # it may be full or down
         self.running = True
@@ -378,9 +382,14 @@ class Queue(QueueType):
     def unacked_messages(self) -> list[Message]:
         return [message for channel in self.host.channels for message in channel.unacked_from(self)]
 
+    def enrol(self, consumer: Consumer) -> None:
+        if self.consumers is NO_CONSUMERS:
+            self.consumers, self.line = [], RoundRobin()
+        self.consumers.append(consumer)
+
     def subscribe(self, consumer: Consumer) -> None:
         self.log.consumed = consumer.subscribed = True
-        self.consumers.append(consumer)
+        self.enrol(consumer)
         if self.single_active is None:
             self.activate(consumer)
         else:

@@ -15,7 +15,7 @@ class Recorder:
     def __init__(self, clock: Clock) -> None:
         ledger = Ledger()
         self.clock: Final = clock
-        self.ledger = ledger
-        self.journal = Journal(clock, ledger.vhosts.names)
-        self.history = History(clock)
+        self.ledger: Final = ledger
+        self.journal: Final = Journal(clock, ledger.vhosts.names)
+        self.history: Final = History(clock)
         clock.observer = self.history

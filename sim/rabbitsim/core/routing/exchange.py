@@ -28,6 +28,9 @@ class Branch(Bindings):
         self.children = NO_CHILDREN
         self.visit: i64 = -1
 
+    def is_bare(self) -> bool:
+        return self.is_empty() and not self.children
+
     def grow(self, word: str) -> Branch:
         if self.children is NO_CHILDREN:
             self.children = {}
@@ -55,14 +58,25 @@ class Exchange:
         self.routes_as: Final[str] = _delayed_type(arguments) if type == DELAYED else type
         self.routes_nothing = False
         self.alternate: str | None = None
-        self.bindings: Final[dict[Binding, None]] = {}
         self.plugin_number: i32 = -1
         self._root: Final = Branch(is_hash=False)
         self._visit: i64 = 0
+        self._bound: i64 = 0
         self._reads_x_headers = False
 
+    def has_bindings(self) -> bool:
+        return not self._root.is_bare()
+
+    def bindings(self) -> list[Binding]:
+        """In the order of their making."""
+        branches = [self._root]
+        for branch in branches:
+            branches.extend(branch.children.values())
+        return sorted([each for branch in branches for each in branch.listed()], key=lambda each: each.serial)
+
     def bind(self, binding: Binding) -> None:
-        self.bindings[binding] = None
+        self._bound += 1
+        binding.serial = self._bound
         self._reads_x_headers = self._reads_x_headers or binding.reads_x_headers
         branch = self._root
         for word in self._path(binding.key):
@@ -71,13 +85,12 @@ class Exchange:
 
     def unbind(self, binding: Binding) -> None:
         """The very one that `bind` was given."""
-        del self.bindings[binding]
         words = self._path(binding.key)
         trail = [self._root]
         for word in words:
             trail.append(trail[-1].children[word])
         trail[-1].remove(binding)
-        while words and trail[-1].is_empty() and not trail[-1].children:
+        while words and trail[-1].is_bare():
             trail.pop()
             del trail[-1].children[words.pop()]
 
@@ -96,11 +109,11 @@ class Exchange:
         if self.routes_nothing:
             return []
         if self.routes_as == "fanout":
-            return list(self.bindings)
+            return self._root.listed()
         if self.routes_as == "headers":
             # Those that the broker writes take long to build, and all begin with `x-`.
             headers = envelope.headers() if self._reads_x_headers else envelope.own_headers or {}
-            return [binding for binding in self.bindings if binding.matches_headers(headers)]
+            return [binding for binding in self._root.listed() if binding.matches_headers(headers)]
         found: list[Binding] = []
         for key in envelope.keys:
             if self.routes_as == "topic":
@@ -111,9 +124,9 @@ class Exchange:
         return found
 
     def _path(self, key: str) -> list[str]:
-        if self.routes_as != "topic":
+        if self.routes_as == "direct":
             return [key]
-        return key.split(".") if key else []
+        return key.split(".") if key and self.routes_as == "topic" else []
 
     def _topic_ends(self, words: list[str]) -> list[Branch]:
         """Follow every pattern at once, word by word, so that no run of `#` makes the search exponential."""

@@ -36,7 +36,7 @@ class Vocabulary:
         self._words: Final[set[str]] = {"*", "#"}
         self._header_values: Final[dict[str, set[object]]] = {}
         for exchange in exchanges:
-            for binding in exchange.bindings:
+            for binding in exchange.bindings():
                 if exchange.routes_as == "direct":
                     self._keys.add(binding.key)
                 elif exchange.routes_as == "topic":

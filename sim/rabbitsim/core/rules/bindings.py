@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from rabbitsim.core.messages.envelope import Table
 from rabbitsim.core.rules.tables import same_value
@@ -19,6 +19,7 @@ class Binding:
         self.to_queue: Final = to_queue
         self.key: Final = key
         self.arguments: Final = arguments
+        self.serial: i64 = 0  # orders those of one exchange
         mode = str(arguments.get("x-match", "all")) if arguments else "all"
         self.reads_x_headers: Final[bool] = mode.endswith("-with-x")
         self._wants_all: Final[bool] = mode.startswith("all")

@@ -137,13 +137,13 @@ class Namespace(Host):
             raise AmqpError(ACCESS_REFUSED, f"deletion of system {self.named('exchange', name)} not allowed")
         exchange = self.exchanges.get(name)
         if exchange is not None:
-            if if_unused and exchange.bindings:
+            if if_unused and exchange.has_bindings():
                 raise AmqpError(PRECONDITION_FAILED, f"{self.named('exchange', name)} in use")
             self.delete_exchange(exchange)
 
     def delete_exchange(self, exchange: Exchange) -> None:
         del self.exchanges[exchange.name]
-        for binding in list(exchange.bindings):
+        for binding in exchange.bindings():
             exchange.unbind(binding)
             self._bindings_to(binding).remove(binding)
         if exchange.name in self._inbound:
@@ -174,7 +174,7 @@ class Namespace(Host):
         source.unbind(binding)
         others.remove(binding)
         self._changed()
-        if source.auto_delete and not source.bindings:
+        if source.auto_delete and not source.has_bindings():
             self.delete_exchange(source)
 
     def _bindings_to(self, binding: Binding) -> Bindings:

@@ -190,7 +190,7 @@ class ExchangeView:
     @property
     def bindings(self) -> list[Binding]:
         """Those of which it is the source."""
-        return list(self._exchange.bindings)
+        return self._exchange.bindings()
 
 
 class Views(Mapping[str, View]):
