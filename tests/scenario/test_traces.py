@@ -63,7 +63,7 @@ SAVED = {
     "null": CLEAN.replace("60,\n", "60,NULL\n"),
     "lines in a cell": CLEAN.replace("paid", "paid,note").replace("60,\n", '60,,"one\ntwo"\n'),
     "odd bytes": CLEAN.replace("paid", "paid,é").replace("60,\n", "60,,\0é\n").encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "a separator too many": CLEAN.replace("0\n", "0,\n"),
     "json lines": "\n".join(json.dumps(row | {"x": [1]}) for row in csv.DictReader(CLEAN.split("\n"))),
     "own units": CLEAN.replace("1200.5", "20min 500ms")

@@ -53,7 +53,7 @@ def test_when_messages_start(strategy, delays_s, expected_s):
         ("queue-per-delay", {"delay_orders_due_1800000_delay"}),
         ({"queue-per-delay": {"style": "laravel"}}, {"due.delay.1800000"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_the_libraries_names(strategy, names):
     assert used_queues(through(strategy, [1800])) == names
