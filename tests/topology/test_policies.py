@@ -1,5 +1,8 @@
 """Patterns, operator policies and versions. The answers for patterns are those of a 4.2.5 node's Erlang."""
 
+import sys
+from unittest import mock
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -146,3 +149,13 @@ def vars_of(rules):
         for name in dir(rules)
         if name[0] != "_" and name not in ("version", "release")
     }
+
+
+def test_policies_work_after_a_test_has_restored_the_modules():
+    for pattern in ("^one+$", "^two+$"):
+        with mock.patch.dict(sys.modules):
+            broker = rabbitsim.Broker()
+            broker.set_policy("p", pattern, {"max-length": 1})
+            del sys.modules["pcre2"]
+            broker.set_policy("q", pattern + "|x", {"max-length": 2})
+        assert set(broker.cluster.vhost().policies) == {"p", "q"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any, Final, final
 
 # A pattern that runs into the step limit takes tens of milliseconds for one name. So after it has done that a few
@@ -56,9 +57,8 @@ class Pattern:
 
 
 def _pcre() -> Any:
-    import pcre2  # only runs with policies pay for it
-
-    return pcre2
+    """Only runs with policies pay for it. A compiled `import` fails once a test has restored `sys.modules`."""
+    return import_module("pcre2")
 
 
 def _bytewise(text: str) -> str:
