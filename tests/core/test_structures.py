@@ -36,7 +36,7 @@ def test_the_wheel_releases_as_a_heap_does(shape, lag_us):
             now_us = max(now_us, min(now_us + rng.randrange(3), wheel.first_us))
             due_us = now_us + DELAYS_US[shape](rng)
             added += 1
-            wheel.add(message(added), now_us, due_us, added)
+            rng.choice([wheel.add, wheel.pack, wheel.pack])(message(added), now_us, due_us, added)
             heapq.heappush(heap, (due_us, added))
         assert sorted((due_us, each.number) for due_us, each in wheel.contents()) == sorted(heap)
         for _ in range(rng.choice([1, len(heap) // 2, len(heap)])):
@@ -47,9 +47,46 @@ def test_the_wheel_releases_as_a_heap_does(shape, lag_us):
         assert wheel.count == len(heap)
 
 
+def fields(of):
+    return {name: value for name in dir(of) if name[0] != "_" and not callable(value := getattr(of, name))}
+
+
+# What only a stay in a queue sets. `delayed` is set once the message is in the wheel.
+OF_A_STAY = "expires_us enqueued_us delivered_us started_us attempts returns redelivered paged counts delayed"
+
+
+@pytest.mark.parametrize("past", [{}, {"queue": 0}, {"consumer": 0, "attempts": 1}, {"failures": 1}])
+@pytest.mark.parametrize("most", [False, True])
+def test_a_packed_message_comes_back_whole(past, most):
+    big = 2**31 - 1
+    sent = Message(ENVELOPE, big, big - 1, big - 2, 255) if most else Message(ENVELOPE, 0, 0, 0, -1)
+    others = set(fields(sent)) - {
+        "envelope",
+        "number",
+        "row",
+        "size",
+        "priority",
+        "queue",
+        "consumer",
+        "failures",
+    }
+    for index, name in enumerate(sorted(others - set(OF_A_STAY.split())) if most else []):
+        wide = name.endswith(("_us", "_ms", "seed"))
+        setattr(sent, name, {"traced": True, "node": 255}.get(name, (2**62 if wide else big) - 3 - index))
+    sent.exchange = big if most else -1
+    for name, value in past.items():
+        setattr(sent, name, value)
+    wheel = Wheel()
+    wheel.pack(sent, 0, 5, 7)
+    assert fields(wheel.contents()[0][1]) == fields(taken := wheel.take()) == fields(sent)
+    assert (taken is sent) == bool(past)
+
+
+@pytest.mark.parametrize("start_us", [0, NEVER // 64 - 1500, NEVER // 2])
 @pytest.mark.parametrize("seed", range(5))
-def test_timers_fire_by_time_and_then_in_the_order_of_arming(seed):
+def test_timers_fire_by_time_and_then_in_the_order_of_arming(seed, start_us):
     rng, clock, armed, fired = random.Random(seed), Clock(), {}, []
+    clock.run_until(start_us)
 
     def stir():
         for _ in range(rng.randrange(4)):
@@ -69,7 +106,7 @@ def test_timers_fire_by_time_and_then_in_the_order_of_arming(seed):
         stir()
 
     timers = [TimedCall(lambda index=index: fire(index)) for index in range(40)]
-    for until_us in range(0, 3000, 7):
+    for until_us in range(start_us, start_us + 3000, 7):
         stir()
         clock.run_until(until_us)
         assert clock.next_due_us() == min(armed.values(), default=(NEVER,))[0] > until_us
