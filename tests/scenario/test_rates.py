@@ -214,3 +214,49 @@ def test_daily_arrivals_follow_a_change_of_the_clocks():
     daily = {"arrivals": {"daily": {"07:00": "1/min", "08:00": 0}}, "stop": "2d"}
     times_us = sample(Scenario(publishers={"t": trace, "p": daily})).streams["p"].at_us
     assert set(times_us // (3600 * 10**6)) == {7, 30}
+
+
+def with_keys(**keys):
+    return json.dumps(json.loads(answer([10, 20])) | keys)
+
+
+@pytest.mark.parametrize("keys", [{"warnings": ["partial response"]}, {"isPartial": True}])
+def test_an_answer_that_may_lack_data_is_refused(scenario, keys):
+    with pytest.raises(InputError, match=f"partial.*too low.*`{next(iter(keys))}`"):
+        by_minute(scenario(with_keys(**keys)))
+
+
+@pytest.mark.parametrize("key", ["infos", "warnings"])
+def test_a_hint_on_the_query_is_a_note(scenario, key):
+    hint = "PromQL info: metric might not be a counter"
+    (note,) = open_sources(scenario(with_keys(**{key: [hint]}, isPartial=False))).notes
+    assert note.endswith(hint)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        answer([20, 10], name="rabbitmq_queue_messages_ready"),
+        answer([20, 10], name="reports_generated"),
+        f'Time,"messages_ready{{queue=""q""}}"\n{T0},20\n{T1},10\n',
+    ],
+)
+def test_a_gauge_is_no_rate(scenario, content):
+    with pytest.raises(InputError, match=r"no result of rate\(\).*`per: 1s`"):
+        by_minute(scenario(content))
+    assert by_minute(scenario(content, per="1s")) == [20, 10]
+
+
+def test_a_recorded_increase_counts_in_its_range(scenario):
+    assert by_minute(scenario(answer([1200, 600], name="job:orders:increase1m"))) == [20, 10]
+    assert by_minute(scenario(answer([6000, 3000], name="job:orders_total:sum_increase_5m"))) == [20, 10]
+    with pytest.raises(InputError, match="does not tell"):
+        by_minute(scenario(answer([1200, 600], name="job:orders:increase")))
+
+
+def test_the_buckets_of_a_histogram_are_not_added_up(scenario):
+    buckets = answer([5, 1], [8, 2], [10, 3]).replace('"pod"', '"le"')
+    assert by_minute(scenario(buckets.replace("p2", "+Inf"))) == [10, 3]
+    assert by_minute(scenario(buckets, series="p1")) == [8, 2]
+    with pytest.raises(InputError, match="buckets of a histogram"):
+        by_minute(scenario(buckets))

@@ -100,3 +100,38 @@ def test_a_single_column_may_have_decimal_commas(replay):
 def test_a_time_with_two_parts_is_ambiguous(replay):
     with pytest.raises(InputError, match=r"line 2: .*hours and minutes, or minutes and seconds"):
         replay("at\n07:00\n07:30\n", at={"column": "at"})
+
+
+def delays_ms(replay, cells, unit, separator=",", **keys):
+    rows = "".join(f"{number}{separator}{cell}\n" for number, cell in enumerate(cells))
+    columns = {"at": {"column": "at", "unit": "s"}, "delay": {"column": "wait", "unit": unit}}
+    return replay(f"at{separator}wait\n{rows}", **columns, **keys).streams["p"].delay_ms.tolist()
+
+
+@pytest.mark.parametrize("separator", ",\t|;")
+def test_a_dot_that_may_group_thousands_is_ambiguous(replay, separator):
+    with pytest.raises(InputError, match=r"line 3: .*'1.235': ambiguous.*thousands.*`decimal:"):
+        delays_ms(replay, ["472", "1.235"], "ms", separator)
+    assert delays_ms(replay, ["472", "1.235"], "ms", separator, decimal=",") == [472, 1235]
+    assert delays_ms(replay, ["472", "1.235"], "s", separator, decimal=".") == [472_000, 1235]
+
+
+@pytest.mark.parametrize("others", [["2.000"], ["472", "0.472"], ["472", "1.5"], ["472", "1472"]])
+def test_other_numbers_show_that_a_dot_is_decimal(replay, others):
+    assert delays_ms(replay, ["1.235", *others], "s")[0] == 1235
+
+
+def test_a_table_as_psql_prints_it(replay):
+    table = " at | wait \n----+------\n  0 |    5\n  1 |    {}\n(2 rows)\n\n"
+    columns = {"at": {"column": "at", "unit": "s"}, "delay": {"column": "wait", "unit": "s"}}
+    assert replay(table.format(6), **columns).due_us.tolist() == [5 * 10**6, 7 * 10**6]
+    with pytest.raises(InputError, match="line 4: "):
+        replay(table.format("x"), **columns)
+
+
+def test_many_messages_that_are_due_before_they_are_sent_get_a_note(replay):
+    columns = {"at": {"column": "at"}, "due": {"column": "due"}}
+    past, future = "2025-03-14 20:00:00,2025-03-14 08:00:00\n", "2025-03-14 20:00:00,2025-03-15 08:00:00\n"
+    (note,) = replay("at,due\n" + past * 3, **columns).notes
+    assert note.startswith("3 of the 3 messages of publisher 'p' are due before") and "12 h" in note
+    assert replay("at,due\n" + past + future * 30, **columns).notes == []

@@ -4,7 +4,7 @@ Every column is a contiguous int64 array, to be read and never written. One of l
 Messages are numbered in order of time, then of publisher, then of row in the trace.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from rabbitsim.scenario.route_table import Labels, RouteTable, joined
 from rabbitsim.scenario.sampling import Column, constant, named_seed, on_demand
 from rabbitsim.scenario.sources import open_sources
 from rabbitsim.scenario.values import Counts, Durations, Failures
+from rabbitsim.wording import span
 from rabbitsim.workload import column
 from rabbitsim.workload.chains import CHILD_FIELDS, Chains
 from rabbitsim.workload.distributions import ByMessage, Distribution
@@ -28,6 +29,8 @@ from rabbitsim.workload.publication import NEVER_OBSOLETE
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_USUAL_PAST_DUE = 0.05  # of a publisher's messages
 
 
 @dataclass(frozen=True)
@@ -182,11 +185,25 @@ def sample(scenario: Scenario) -> Traffic:
         ids=merge.ids([batch.ids() for batch in batches]),
         obsolete_at_us=merge.optional([batch.obsolete_at_us() for batch in batches], NEVER_OBSOLETE),
         origin=sources.clock.origin,
-        notes=sources.notes,
+        notes=[*sources.notes, *_notes_on_past_due(own)],
         streams=streams,
         work=_work(scenario, batches, merge),
         tables=tables,
     )
+
+
+def _notes_on_past_due(own: dict[str, list[Batch]]) -> Iterator[str]:
+    """A few such rows are late orders. Many are more likely a mistake in the file."""
+    for name, (batch, *_) in own.items():
+        if batch.settings.due is None and batch.trace is None:
+            continue
+        past, count = np.count_nonzero(batch.due_us < batch.at_us), len(batch.at_us)
+        if past > count * _USUAL_PAST_DUE:
+            yield (
+                f"{past:,} of the {count:,} messages of publisher {name!r} are due before they are published, by up to "
+                f"{span(int((batch.at_us - batch.due_us).max()))}, and that time counts as lateness. Check that `due` "
+                "and `at` are not swapped, and have the right day, time zone and clock (12 or 24 hours)."
+            )
 
 
 def _stream(batches: Sequence[Batch], number: Column) -> Stream:

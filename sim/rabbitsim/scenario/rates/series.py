@@ -18,6 +18,8 @@ _RATE_NAME = re.compile(r"rate|/s\b|per[ _-]?(s|min|h)|\b[qrtm]ps\b", re.IGNOREC
 _INCREASE = re.compile(r"\b(?:increase|delta)\s*\([^[]*\[([^\]:]*)")
 # The second is the usual name of a recorded rate, such as job:orders:rate5m.
 _RATE = re.compile(r"\bi?rate\s*\(|:\w*rate\d|_per_second\b")
+_RECORDED_INCREASE = re.compile(r":\w*?(?:increase|delta)_?(\w*)$")  # job:orders:increase1m
+_METRIC_OF_RATE = re.compile(r"(?<![a-z])(i?rate|[qrtm]ps|per_?sec(ond)?)(?![a-z])", re.IGNORECASE)
 _ARITHMETIC = re.compile(r"\*|/(?!s\b)")
 _RANGE_PART = re.compile(r"(\d+)(ms|[smhdw])")
 _RANGE_US = {"ms": 1e3, "s": 1e6, "m": 60e6, "h": 3600e6, "d": 86_400e6, "w": 604_800e6}
@@ -37,6 +39,18 @@ class Series:
     """Whether the file gave a unit, so that the values are known to be rates, and are now for a second."""
     query: str | None = None
     """As the user gives it, since a file does not hold it."""
+    keeps_metric_name: bool = False
+    """Prometheus drops that name from the result of `rate` and `increase`."""
+
+    def label(self, key: str) -> str | None:
+        found = re.search(rf'[{{,] ?{key}="([^"]*)"', self.name)
+        return found[1] if found else None
+
+    def is_plain_metric(self) -> bool:
+        """Whether it is a metric as Prometheus stores it, such as a gauge, and is not named as a rate."""
+        metric, _, labels = self.name.partition("{")
+        is_stored = self.keeps_metric_name or (re.fullmatch(r"[\w:]+", metric) and '="' in labels)
+        return bool(is_stored) and not _METRIC_OF_RATE.search(metric)
 
     @property
     def formula(self) -> str:
@@ -49,7 +63,9 @@ class Series:
         It is 0 if that is not known: the range is a variable, there are several, or the query goes on to divide.
         """
         formula = re.sub(r"\{[^{}]*\}", "", self.formula)  # labels may hold any text
-        ranges = {each[1] for each in _INCREASE.finditer(formula)}
+        ranges = {
+            each[1] for pattern in (_INCREASE, _RECORDED_INCREASE) for each in pattern.finditer(formula)
+        }
         if self.per_second or not (ranges or _RATE.search(formula)):
             return None
         if len(ranges) + bool(_RATE.search(formula)) > 1 or _ARITHMETIC.search(formula):
@@ -100,3 +116,5 @@ class Chart(NamedTuple):
     series: list[Series]
     zone: tzinfo | None
     """That of the dates. None if the times count from some start."""
+    remarks: tuple[str, ...] = ()
+    """What the server said of the query."""

@@ -35,6 +35,7 @@ class Rates:
 def read_rates(path: Path, arrivals: Arrivals, options: TraceFormat) -> Rates:
     chart = _read(path, options, arrivals.query)
     series = _chosen([each for each in chart.series if np.isfinite(each.values).any()], arrivals, path)
+    series = _without_lower_buckets(series, arrivals, path)
     for each in series:
         _check(each, arrivals, path)
     times_us = np.unique(np.concatenate([each.times_us for each in series]))
@@ -65,6 +66,7 @@ def read_rates(path: Path, arrivals: Arrivals, options: TraceFormat) -> Rates:
         "and nothing is published then. To keep the last rate through a gap, raise `max_gap` in `arrivals`."
     ]
     notes = notes if len(gaps_us) else []
+    notes += [f"Prometheus says of the query of {path.name}: {remark}" for remark in chart.remarks[:3]]
     if series[1:]:
         notes += _note_on_holes(path, series, spans, int(gaps_us.sum()))
     zone = ZoneInfo(options.timezone) if options.timezone and chart.zone else chart.zone
@@ -119,6 +121,19 @@ def _chosen(series: list[Series], arrivals: Arrivals, path: Path) -> list[Series
     return [each for each in series if each.name in chosen]
 
 
+def _without_lower_buckets(series: list[Series], arrivals: Arrivals, path: Path) -> list[Series]:
+    """Each bucket of a histogram also counts those below it, so the last one alone has every message once."""
+    bounds = {each.label("le") for each in series}
+    if bounds == {None} or (arrivals.series and len(bounds) == 1):
+        return series
+    if "+Inf" not in bounds or None in bounds:
+        raise InputError(
+            f"{path}: it has buckets of a histogram (the label `le`), which cannot be added up, since each also counts "
+            "those below it. Export the rate of the histogram's count, as in sum(rate(NAME_count[1m]))"
+        )
+    return [each for each in series if each.label("le") == "+Inf"]
+
+
 def _check(series: Series, arrivals: Arrivals, path: Path) -> None:
     subject = f"{path}: the series {shown(series.name)}"
     if (series.values < 0).any() or np.isinf(series.values).any():
@@ -139,6 +154,12 @@ def _check(series: Series, arrivals: Arrivals, path: Path) -> None:
         if series.query:
             raise InputError(
                 f"{subject} has a query with neither rate() nor increase(). Add its unit to `arrivals`, as in `per: 1s`"
+            )
+        if series.is_plain_metric():
+            raise InputError(
+                f"{subject} has a metric's own name, so it is no result of rate(), and may be a level such as a "
+                "queue's length. Export the rate of a counter, as in sum(rate(NAME_total[1m])). If these are "
+                "messages a second, add `per: 1s` to `arrivals`"
             )
         if series.is_stretched_count():
             raise InputError(

@@ -1,5 +1,6 @@
 """Read a CSV trace as people save it: any common separator, title rows, empty rows, a header or none."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ from rabbitsim.scenario.traces.text_file import TextFile
 
 _ROWS_SEARCHED = 100
 _LINES_SEARCHED = 300
+_RULE = re.compile(rb"(?m)[ |+]*--[-+| ]*$")
+_ROW_COUNT = re.compile(rb"(?m)^\([0-9]+ [^\s|]+\)\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def read_delimited(
         return TraceTable(
             source, layout.header, 0, {name: pa.chunked_array([], pa.string()) for name in found}
         )
-    body = Csv(data, layout.separator, layout.lines_above + 1)
+    body = _body(data, layout)
     try:
         columns, lines = _read_columns(body, len(layout.header), sorted(set(found.values())), source)
     except BrokenQuotes as problem:
@@ -64,6 +67,15 @@ def read_delimited(
     return TraceTable(
         source, layout.header, len(lines), named, lambda row: f"line {lines[row]}", True, commas
     )
+
+
+def _body(data: bytes, layout: _Layout) -> Csv:
+    """Without the frame that psql draws: a rule under the header, and the number of rows at the end."""
+    start = line_offset(data, layout.lines_above)
+    is_ruled = layout.lines_above > 0 and _RULE.match(data, start) is not None
+    if is_ruled and (count := _ROW_COUNT.search(data, max(start, len(data) - 200))):
+        data = data[: count.start()]
+    return Csv(data, layout.separator, layout.lines_above + 1 + is_ruled)
 
 
 def _layout(text: Csv, required: Collection[ColumnName], optional: Collection[ColumnName]) -> _Layout:

@@ -97,12 +97,19 @@ def _decimal_mark(cells: Cells) -> str:
     }
     if len(settled) == 1:
         return settled.pop()
+    dots_too = settled or cells.table.may_have_decimal_commas or _may_group_with_dots(cells)
     cells.refuse(
-        doubtful if settled or cells.table.may_have_decimal_commas else cells.matching(","),
+        doubtful if dots_too else cells.matching(","),
         "ambiguous: the mark may separate thousands or decimals; "
         'say which mark is the decimal one with `decimal: "."` or `decimal: ","` in the publisher',
     )
     return "."
+
+
+def _may_group_with_dots(cells: Cells) -> bool:
+    """As in 472 and 1.235. A program that writes three decimals would write 472.000, and one that groups 1.472."""
+    small = cells.matching("^[-+\u2212]?[0-9]{1,3}$")
+    return bool(pc.any(small).as_py() and pc.all(pc.or_(small, cells.matching("[.]"))).as_py())
 
 
 def _signed_us(text: str) -> int:
