@@ -149,3 +149,9 @@ def test_a_queue_that_the_broker_refuses_on_demand_is_a_reason():
     laravel = {"queue-per-delay": {"style": "laravel"}}
     comparison = rabbitsim.compare(shop(timed([1]) | {"routing_key": "amq.x"}), [laravel, "poller"])
     assert "reserved prefix" in comparison.skipped["queue-per-delay"]
+
+
+def test_a_note_of_several_strategies_is_told_once():
+    comparison = rabbitsim.compare("delayed-exchange", ["x-delay", "ladder", "shared-ttl"])
+    (line,) = [line for line in repr(comparison).splitlines() if "plain exchange" in line]
+    assert line.startswith("For ladder, shared-ttl: ") and "That is intended" in line

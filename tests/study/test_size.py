@@ -68,7 +68,7 @@ def test_the_command(tmp_path, capsys):
     (tmp_path / "burst.yaml").write_text(yaml.safe_dump(burst(30)))
     words = ["size", str(tmp_path / "burst.yaml"), "--workers", "1", "--vary"]
     assert main([*words, COUNT, "--json"]) == 0 and json.loads(capsys.readouterr().out)["value"] == 3
-    assert main([*words, COUNT]) == 0 and capsys.readouterr().out.endswith("is 3.\n")
+    assert main([*words, COUNT]) == 0 and "is 3.\nWith 3 workers" in capsys.readouterr().out
     assert main([*words, f"{COUNT}=1,2"]) == 1
 
 
@@ -113,3 +113,55 @@ def test_the_cheapest_value_that_passes():
 def test_mistakes_in_minimizing(values, figure, said):
     with pytest.raises(InputError, match=said):
         size(SCALED, f"{RULE}.backlog_per_worker", values, minimize=figure, workers=1)
+
+
+def steady(arrivals, limit="2s", **publisher):
+    """Each message is 50 ms of work."""
+    return burst(1) | {
+        "publishers": {"app": {"routing_key": "work", "arrivals": arrivals, **publisher}},
+        "consumers": {"clerk": {"queue": "work", "prefetch": 1, "service": "50ms"}},
+        "expect": [f"lateness.max < {limit}"],
+    }
+
+
+def test_an_answer_that_holds_only_because_the_traffic_stops_has_a_warning(tmp_path, capsys):
+    path = tmp_path / "s.yaml"
+    path.write_text(yaml.safe_dump(steady({"every": "9ms"}, count=1001)))
+    assert main(["size", str(path), "--vary", COUNT, "--workers", "1"]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "With 5 workers, 'clerk' is 100% busy" in text
+    assert "holds only because the traffic stops after 9 s: 'clerk' gets 111%" in text and "7 workers" in text
+
+
+def test_an_answer_with_a_reserve_or_for_a_burst_has_none():
+    sizing = size(steady({"every": "20ms"}, "100ms", count=501), COUNT, workers=1)
+    assert (sizing.value, sizing.warnings) == (3, [])
+    assert sizing.to_dict()["utilization"]["clerk"]["busy"] == pytest.approx(2.5 / 3, rel=0.01)
+    sizing = size(burst(50), COUNT, workers=1)
+    assert (sizing.utilization["clerk"]["busy"], sizing.warnings) == (None, [])
+
+
+def test_traffic_that_ends_on_its_peak_has_a_warning(tmp_path):
+    (tmp_path / "r.csv").write_text("time,rate\n0,2\n10,2\n20,2\n30,40\n")
+    sizing = size(steady({"rates": tmp_path / "r.csv"}, "20s"), COUNT, workers=1)
+    assert sizing.value == 1 and "at the end, 'clerk' gets more work" in sizing.warnings[0]
+
+
+def test_every_study_shows_the_notes_of_its_runs(tmp_path, capsys):
+    rows = "".join(f"{60 * minute},{'' if 2 <= minute < 10 else 0.1}\n" for minute in range(12))
+    (tmp_path / "r.csv").write_text("time,rate\n" + rows)
+    path, note = tmp_path / "s.yaml", "r.csv has no value for 8 min"
+    path.write_text(yaml.safe_dump(steady({"rates": "r.csv"}, delay="1s")))
+    for command, *options in (
+        ["size", "--vary", COUNT, "--workers", "1"],
+        ["sweep", "--vary", f"{COUNT}=1,2", "--workers", "1"],
+        ["compare", "--strategies", "ladder,shared-ttl"],
+    ):
+        main([command, str(path), *options])
+        assert " ".join(capsys.readouterr().out.split()).count(note) == 1
+        main([command, str(path), *options, "--json"])
+        assert note in json.loads(capsys.readouterr().out)["notes"][0]
+    assert note in repr(size(path, COUNT, workers=1))
+    frame = sweep(path, {"publishers.app.arrivals.max_gap": ["1min", "1h"]}, workers=1, out=tmp_path / "out")
+    assert [note in each for each in frame["notes"]] == [True, False]
+    assert f"max_gap=1min: {note}" in (tmp_path / "out/report.html").read_text()

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from rabbitsim.study.sweeps.axes import parse_axis
     from rabbitsim.study.sweeps.size import size
+    from rabbitsim.study.sweeps.utilization import descriptions
 
     if len(args.vary) > 1:
         raise InputError("size varies one setting; fix the others with --set, or use `rabbitsim sweep`")
@@ -61,4 +62,8 @@ def execute(args: argparse.Namespace) -> int:
                 )
         else:
             print_text(f"\nNo {path} that was tried meets every expectation.", "bold red")
+        for line in descriptions(document["utilization"]):
+            print_text(line)
+        for warning in document["warnings"]:
+            print_text(f"\nWarning: {warning}", "bold yellow")
     return 0 if document["passed"] else 1

@@ -93,7 +93,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def print_points(document: Mapping[str, Any]) -> None:
-    """`SweepTable.to_dict()` as a table, followed by the errors."""
+    """`SweepTable.to_dict()` as a table, followed by the errors and notes."""
     from rabbitsim.study.sweeps import cells
 
     print_text(cells.title(document), "bold")
@@ -101,5 +101,5 @@ def print_points(document: Mapping[str, Any]) -> None:
     for point in document["points"]:
         if point["error"]:
             print_text(f"\n{cells.place(point)}: {point['error']}", "red")
-    for note in document["out_of_range"][:3]:
+    for note in cells.notes(document):
         print_text(f"\nNote: {note}", "dim")

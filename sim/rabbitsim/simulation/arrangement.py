@@ -61,7 +61,8 @@ class VhostArrangement(Plans):
     def changes(self) -> list[str]:
         plain = self.declared.made_plain
         how = "routes as a plain exchange" if len(plain) == 1 else "route as plain exchanges"
-        return [f"Without the plugin, {listed(plain)} {how}."] * bool(plain) + self.setup.changes
+        note = f"Without the plugin, {listed(plain)} {how}. That is intended, since the messages now wait elsewhere."
+        return [note] * bool(plain) + self.setup.changes
 
 
 @dataclass(frozen=True)

@@ -84,16 +84,14 @@ def _tried_on_the_newest(trial: Trial, undelayed: Arrivals, plain: Variant) -> T
             and arrivals.harm_beyond(_play(upgraded(plain))[0]).phrases
         )
     except InputError as error:
-        return replace(
-            trial, changes=[*trial.changes, f"It could not be tried on RabbitMQ {newest}: {error}"]
-        )
+        return replace(trial, notes=[*trial.notes, f"It could not be tried on RabbitMQ {newest}: {error}"])
     if harm:
         remark = f"It is not safe on RabbitMQ {newest}: {'; '.join(harm)}."
     elif not passed(summary):
         remark = f"On RabbitMQ {newest}, {failure(summary)}."
     else:
         return trial
-    return replace(trial, versions=trial.versions[:-1], changes=[*trial.changes, remark])
+    return replace(trial, versions=trial.versions[:-1], notes=[*trial.notes, remark])
 
 
 def _advance(progress: Progress, done: int, count: int, share: float) -> None:
@@ -157,7 +155,7 @@ def _try(name: str, variant: Variant, undelayed: Arrivals, progress: Progress | 
             if (rules.has_delay_plugin or not plugin) and all(plan.strategy.runs_on(rules) for plan in plans)
         ],
         needs=list(dict.fromkeys(plan.strategy.needs for plan in plans if plan.strategy.needs)),
-        changes=[*variant.notes, *run.arrangement.changes],
+        notes=[*variant.notes, *summary["notes"]],
         limits=[limit for each in run.arrangement.vhosts.values() for limit in each.setup.limits],
         replicated=all(plan.strategy.is_replicated(plan.job, plan.topology) for plan in plans),
         variant=variant,

@@ -80,13 +80,14 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `rabbitsim compare --json` prints."""
+        first, *others = self.trials.values()
         return {
             "format": FORMAT,
             "name": self.scenario.name,
             "strategies": self.strategies,
             "table": {name: trial.row | {"remarks": trial.remarks} for name, trial in self.trials.items()},
             "skipped": self.skipped,
-            "notes": self.notes,
+            "notes": [*self.notes, *(note for note in first.notes if all(note in t.notes for t in others))],
             "meeting": self.meeting,
             "recommended": self.recommended,
             "objections": self.objections,
@@ -174,12 +175,18 @@ class Comparison:
         return "\n".join(filter(None, [*lines, self.ranking, f"{self.advice}."]))
 
     def remarks(self) -> tuple[list[str], dict[str, list[str]]]:
-        """What holds for all strategies, and the rest by strategy."""
+        """What holds for several strategies, and the rest by strategy."""
         each = {name: trial.remarks for name, trial in self.trials.items()}
         first = next(iter(each.values())) if len(each) > 1 else []
         shared = [line for line in first if all(line in lines for lines in each.values())]
-        own = {name: [line for line in lines if line not in shared] for name, lines in each.items()}
-        return [*self.notes, *shared], own
+        sharers: dict[str, list[str]] = {}
+        for name, trial in self.trials.items():
+            for note in dict.fromkeys(trial.notes):
+                sharers.setdefault(note, []).append(name)
+        common = {note: names for note, names in sharers.items() if names[1:] and note not in shared}
+        told = {*shared, *common}
+        own = {name: [line for line in lines if line not in told] for name, lines in each.items()}
+        return [*self.notes, *shared, *(f"For {', '.join(names)}: {n}" for n, names in common.items())], own
 
     def __repr__(self) -> str:
         header, rows = self.cells()

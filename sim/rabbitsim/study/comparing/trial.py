@@ -31,8 +31,8 @@ class Trial:
     """The broker versions that support it."""
     needs: list[str]
     """What it takes besides the broker."""
-    changes: list[str]
-    """The settings that the simulation changed."""
+    notes: list[str]
+    """Those of its run, and the settings that the comparison changed."""
     limits: list[str]
     """What operator policies do to its queues."""
     replicated: bool
@@ -93,7 +93,7 @@ class Trial:
         )
         pending = self.summary["outcomes"]["pending"]
         return [
-            *self.changes,
+            *self.notes,
             *(self.limits if self.safe else []),
             *(f"It needs {need}." for need in self.needs),
             *([f"Findings: {found}."] if found else []),

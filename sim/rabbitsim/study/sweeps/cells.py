@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rabbitsim.results.figure_text import figure_text
+from rabbitsim.wording import counted
 
 Tree = Mapping[str, Any]
+_MOST_NOTES = 3
 _USUAL = ("lateness.p50", "lateness.p99", "outcomes.acked")
 
 
@@ -39,6 +41,22 @@ def table(document: Tree) -> tuple[list[str], list[list[str]]]:
 
 def place(point: Tree) -> str:
     return ", ".join(f"{path}={value}" for path, value in point["settings"].items()) or "the only point"
+
+
+def notes(document: Tree) -> list[str]:
+    """Those of every run, and then the first of those that only some points have. Passing points come first."""
+    places: dict[str, list[str]] = {}
+    for point in sorted(document["points"], key=lambda point: not point["passed"]):
+        for note in point["notes"]:
+            if note not in document["notes"]:
+                places.setdefault(note, []).append(place(point))
+    own = [
+        f"At {first}{' and ' + counted(len(others), 'other point') if others else ''}: {note}"
+        for note, (first, *others) in places.items()
+    ]
+    if hidden := len(own[_MOST_NOTES:]):
+        own[_MOST_NOTES:] = [f"The JSON has {counted(hidden, 'more note')}, with their points."]
+    return [*document["out_of_range"][:_MOST_NOTES], *document["notes"], *own]
 
 
 def _cell(path: str, interval: Tree) -> str:

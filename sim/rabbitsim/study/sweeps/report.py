@@ -31,7 +31,7 @@ def sweep_page(table: SweepTable) -> Page:
         verdict=verdict,
         headlines=[("expected", line) for line in scenario.expect],
         overview=page.ReportTable("Points", *cells.table(document), passed),
-        caveats=document["out_of_range"][:3],
+        caveats=cells.notes(document),
         remarks=[
             *([Remarks("Could not run", (), errors[: page.MOST_ROWS])] if errors else []),
             *_findings(table),

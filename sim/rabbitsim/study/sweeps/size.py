@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,14 @@ from rabbitsim.scenario.clients import MOST_PREFETCH
 from rabbitsim.scenario.expect import parse_expectation
 from rabbitsim.scenario.load import ScenarioSource
 from rabbitsim.scenario.paths import split_path
+from rabbitsim.study.sweeps import cells, utilization
 from rabbitsim.study.sweeps.axes import axis_values, label
 from rabbitsim.study.sweeps.runner import Progress, Runner
 from rabbitsim.study.sweeps.sweep import study_scenario
 from rabbitsim.study.sweeps.table import SweepTable, passed
 from rabbitsim.study.sweeps.trial import Outcome
 from rabbitsim.units import Duration
+from rabbitsim.wording import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,14 +30,14 @@ WHOLE_NUMBERS = range(1, 2**30 + 1)
 MOST_TRIED_IN_TURN = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sizing:
     """The answer of `size`."""
 
     path: str
     value: Any
     """The smallest value that meets every `expect:` line in every replication, or None if none does."""
-    table: SweepTable = field(repr=False)
+    table: SweepTable
     minimize: str | None = None
     """If it is set, `value` is instead the one that meets them with the least of this figure."""
 
@@ -49,11 +51,34 @@ class Sizing:
         """The values that were tried, as `sweep` gives them."""
         return self.table.frame()
 
+    @property
+    def utilization(self) -> dict[str, dict[str, Any]]:
+        """How busy each consumer is at the answer, in its busiest replication."""
+        best = _best(self.table, self.minimize)
+        outcomes = [] if best is None else self.table.outcomes[best]
+        return utilization.busiest([each.summary["utilization"] for each in outcomes if each.summary])
+
+    @property
+    def warnings(self) -> list[str]:
+        """For each consumer that keeps up only because the traffic stops, or that has no reserve."""
+        return list(utilization.warnings(self.utilization))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the runs say of their input and their limits, such as a gap in a file of rates."""
+        return cells.notes(self.table.to_dict())
+
+    def __repr__(self) -> str:
+        lines = [f"Sizing(path={self.path!r}, value={self.value!r}, minimize={self.minimize!r})"]
+        lines += [f"Note: {note}" for note in self.notes] + [f"Warning: {each}" for each in self.warnings]
+        return "\n".join(map(printable, lines))
+
     def to_dict(self) -> dict[str, Any]:
         """What `rabbitsim size --json` prints."""
         best = _best(self.table, self.minimize)
         value = None if best is None else self.table.settings[best][self.path]
         answer = {"path": self.path, "value": value, "passed": self.passed, "minimize": self.minimize}
+        answer |= {"utilization": self.utilization, "warnings": self.warnings}
         return answer | self.table.to_dict()
 
 

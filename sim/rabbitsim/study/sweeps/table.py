@@ -18,7 +18,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
-_NOT_FIGURES = {"format", "seed", "warmup", "queues", "queues_not_listed", "priorities", "finding_counts"}
+_NOT_FIGURES = {
+    "format",
+    "seed",
+    "warmup",
+    "queues",
+    "queues_not_listed",
+    "priorities",
+    "finding_counts",
+    "utilization",
+}
 
 
 @dataclass(frozen=True)
@@ -90,8 +99,15 @@ class SweepTable:
                 for runs in verdicts
             ],
             "findings": _codes(summaries),
+            "notes": list({note: None for summary in summaries for note in summary["notes"]}),
             "error": next((outcome.error for outcome in outcomes if outcome.error), None),
         }
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Those that every run has, such as on a gap in an input file."""
+        first = self.summaries[0]["notes"]
+        return [note for note in first if all(note in summary["notes"] for summary in self.summaries)]
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints and sweep.json holds."""
@@ -109,6 +125,7 @@ class SweepTable:
             "out_of_range": list(
                 {note: None for each in self.summaries for note in each["profile"]["out_of_range"]}
             ),
+            "notes": self.notes,
             "points": self.points,
         }
 
@@ -123,7 +140,8 @@ class SweepTable:
                     f"{path}_low": interval["low"],
                     f"{path}_high": interval["high"],
                 }
-            rows.append(row | {"finding_codes": ", ".join(point["findings"]), "error": point["error"]})
+            row |= {"notes": " ".join(point["notes"]), "finding_codes": ", ".join(point["findings"])}
+            rows.append(row | {"error": point["error"]})
         return self._typed(rows, ("", "_low", "_high"))
 
     def runs_frame(self) -> "pd.DataFrame":
@@ -134,9 +152,9 @@ class SweepTable:
                 summaries = [] if outcome.summary is None else [outcome.summary]
                 row = settings | {"replication": number, "passed": passed(outcome)}
                 row |= {path: _figure(outcome.summary or {}, path) for path in self.figures}
-                rows.append(
-                    row | {"finding_codes": ", ".join(_codes(summaries)), "error": outcome.error or None}
-                )
+                notes = " ".join(note for summary in summaries for note in summary["notes"])
+                row |= {"notes": notes, "finding_codes": ", ".join(_codes(summaries))}
+                rows.append(row | {"error": outcome.error or None})
         return self._typed(rows, ("",))
 
     def _typed(self, rows: list[dict[str, Any]], endings: Sequence[str]) -> "pd.DataFrame":

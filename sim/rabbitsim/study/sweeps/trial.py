@@ -10,6 +10,7 @@ from typing import Any
 
 from rabbitsim.errors import InputError
 from rabbitsim.strategies import register_strategy
+from rabbitsim.study.sweeps import utilization
 from rabbitsim.study.sweeps.points import Point, release, stamp
 
 
@@ -41,7 +42,8 @@ def perform(point: Point, replication: int) -> Outcome:
     try:
         for kind in point.strategies:
             register_strategy(kind)
-        summary = run(scenario).summary
+        result = run(scenario)
+        summary = result.summary | {"utilization": utilization.measure(result)}
     except InputError as error:
         return Outcome(error=str(error))
     except Exception as error:  # whatever it is, the other runs go on
