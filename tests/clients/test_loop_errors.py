@@ -72,6 +72,11 @@ async def with_timer(handle):
     await asyncio.Future()
 
 
+async def with_executor(handle):
+    asyncio.get_running_loop().run_in_executor(None, handle, None)
+    await asyncio.Future()
+
+
 def crash_at_once(message):
     raise KeyError("bug")
 
@@ -85,7 +90,10 @@ async def crash(message):
     ("worker", "handle"),
     [
         *((worker, crash) for worker in (with_callback, with_kept_tasks, with_aiormq)),
-        *((worker, crash_at_once) for worker in (with_callback, with_aiormq, with_pika, with_timer)),
+        *(
+            (worker, crash_at_once)
+            for worker in (with_callback, with_aiormq, with_pika, with_timer, with_executor)
+        ),
     ],
 )
 def test_an_exception_that_escapes_fails_the_test(worker, handle):
@@ -112,6 +120,23 @@ def test_the_tests_own_loop_counts_too():
     with pytest.raises(KeyError, match="bug"), simulated_broker() as broker:
         fill(broker)
         asyncio.run(test())
+
+
+def test_a_client_error_that_the_test_catches_and_a_proxys_hang_up_are_no_failures():
+    async def proxy():
+        raise ConnectionResetError
+
+    async def test():
+        kept = [asyncio.create_task(proxy())]
+        connection = await aio_pika.connect(URL)
+        with pytest.raises(aio_pika.exceptions.ChannelClosed) as caught:
+            await (await connection.channel()).declare_queue("amq.reserved")
+        await connection.close()
+        return kept, caught
+
+    with simulated_broker():
+        kept, _ = asyncio.run(test())
+    assert isinstance(kept[0].exception(), ConnectionResetError)
 
 
 async def in_process(error, message):
@@ -147,6 +172,20 @@ def test_a_task_that_is_awaited_later_is_the_codes_own_business():
         await message.ack()
 
     assert run(with_callback, handle) == (0, 0)
+
+
+def test_an_exception_that_the_client_also_keeps_may_be_caught():
+    async def worker():
+        connection = await aio_pika.connect(URL)
+        with pytest.raises(aio_pika.exceptions.ChannelClosed):
+            await (await connection.channel()).declare_queue("amq.reserved")
+        with pytest.raises(KeyError):
+            async with connection:
+                await (await (await connection.channel()).get_queue("q")).get()
+                raise KeyError("caught")
+        await asyncio.Future()
+
+    assert run(worker) == (3, 0)
 
 
 def test_a_framework_deals_with_its_handlers_exceptions():

@@ -1,6 +1,7 @@
 """Exceptions that escape a callback or a task of an event loop. asyncio and the clients only log them."""
 
 import asyncio
+import inspect
 import sys
 from asyncio import BaseEventLoop
 from collections.abc import Awaitable, Callable
@@ -52,7 +53,8 @@ class LoopErrors:
         def telling(loop: BaseEventLoop, context: dict[str, Any]) -> None:
             if "handle" in context and (thread := current()):
                 self._owners[loop] = thread.process
-            if loop in self._owners:  # else the collector has found a task of an earlier test
+            # If the loop is not known, the collector has found a task of an earlier test.
+            if loop in self._owners and not _is_a_clients_own(context.get("future") or context.get("task")):
                 self._judge_if_users(context.get("exception"), self._owners[loop])
             tell(loop, context)
 
@@ -81,7 +83,7 @@ class LoopErrors:
         for task in list(self._tasks):
             unseen: Any = task
             owner = self._owners.get(unseen.get_loop())
-            if unseen._log_traceback and process in (None, owner):
+            if unseen._log_traceback and process in (None, owner) and not _is_a_clients_own(task):
                 self._judge_if_users(unseen._exception, owner)
 
     def _in_aiormq(self, aiormq: Any) -> list[StandIn]:
@@ -125,7 +127,9 @@ class LoopErrors:
         return StandIn(owner, name, rejecting)
 
     def _judge_if_users(self, error: BaseException | None, process: Process | None) -> None:
-        if error is not None and not _NOT_THE_USERS.issuperset(_packages(error)):
+        # The servers and proxies that a test starts in its own loop end like this when their peer goes.
+        is_hang_up = process is None and isinstance(error, ConnectionResetError | BrokenPipeError)
+        if error is not None and not is_hang_up and not _NOT_THE_USERS.issuperset(_packages(error)):
             self._judge(error, process)
 
     def _judge(self, error: BaseException, process: Process | None) -> None:
@@ -143,6 +147,19 @@ def _packages(error: BaseException) -> list[str]:
     """Those of the frames that it has passed through, the one that raised it last."""
     names = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
     return [name.partition(".")[0] for name in names]
+
+
+def _is_a_clients_own(future: "asyncio.Future[Any] | None") -> bool:
+    """A client ends its own tasks and futures with the very exception that the user's code gets, and may catch."""
+    if isinstance(future, asyncio.Task):
+        if (code := getattr(future.get_coro(), "cr_code", None)) is None:
+            return True  # a generator, with which Python 3.11 wraps a client's awaitable
+        package = getattr(inspect.getmodule(code), "__name__", "").partition(".")[0]
+        return package in CLIENT_PACKAGES or code.co_name == "_wrap_awaitable"
+    if future is None or type(future) is not asyncio.Future:
+        return False
+    error = future._exception
+    return error is None or "concurrent" not in _packages(error)  # else it is from `run_in_executor`
 
 
 def _only_ends_the_work(error: BaseException) -> bool:
