@@ -58,6 +58,23 @@ def test_a_brief_command_still_runs_the_exit_handlers_of_what_it_imports():
     assert (done.returncode, done.stdout) == (1, "tidied")
 
 
+def test_a_program_that_runs_the_command_keeps_its_own_exit():
+    code = (
+        "import atexit, contextlib, gc, runpy, sys\n"
+        "atexit.register(lambda: print('collecting:', gc.isenabled()))\n"
+        "with contextlib.suppress(SystemExit): runpy.run_module('rabbitsim', run_name='__main__')\n"
+        "sys.exit(3)"
+    )
+    done = command("-c", code, "list")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "collecting: True")
+
+
+def test_a_brief_command_of_its_own_frees_nothing_at_its_end():
+    done = command("-v", "-m", "rabbitsim", "list")
+    assert (done.returncode, "# cleanup" in done.stderr) == (0, False)
+    assert "# cleanup" in command("-v", "-m", "rabbitsim", "--help").stderr
+
+
 def test_ctrl_c(capsys, monkeypatch):
     def interrupt(args):
         raise KeyboardInterrupt

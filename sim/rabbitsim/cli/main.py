@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import FrameType
 from typing import NoReturn
 
 from rabbitsim.errors import InputError, shown, suggestion, without_secrets
@@ -40,10 +41,10 @@ PIPE_CLOSED = 141
 
 def command() -> int:
     """`main` in a process of its own, which need not start or end as a library must."""
+    if _has_a_host(sys._getframe(1)):
+        return main()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads can double NumPy's import
-    os.environ.setdefault(
-        "PYDANTIC_DISABLE_PLUGINS", "1"
-    )  # the search for them reads every installed package
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search for them reads every package
     if not set(sys.argv[1:2]) <= set(BRIEF):
         return main()
     gc.disable()
@@ -57,6 +58,14 @@ def command() -> int:
 
     status = main()
     return status
+
+
+def _has_a_host(script: FrameType) -> bool:
+    """Whether another program runs the script, as a notebook's `%run` does. The exit status is then the host's."""
+    frame = script.f_back
+    while frame is not None and frame.f_globals.get("__name__") == "runpy":
+        frame = frame.f_back
+    return frame is not None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
