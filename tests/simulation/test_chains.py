@@ -1,5 +1,6 @@
 """Consumers that publish."""
 
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import stats
 
 import rabbitsim
 from rabbitsim.findings import Code
+from rabbitsim.scenario import load_scenario
+from rabbitsim.simulation import simulate
 from results.setups import PLUGIN, QUORUM, codes, only, outcomes, play, sends
 
 STRATEGIES = ["x-delay", "shared-ttl", "queue-per-delay", "buckets", "ladder", "consumer-hold", "poller"]
@@ -294,3 +297,20 @@ def test_a_loop_that_multiplies_is_named_and_gets_no_advice_on_workers(copies, f
     result = rabbitsim.run(scenario | {"consumers": consumers})
     assert [each.code for each in result.findings] == found
     assert all(each.details["growth"] == pytest.approx(2**0.5) for each in result.findings)
+
+
+def test_a_consumer_that_gets_nothing_takes_no_memory_for_what_it_could_publish():
+    def peak_bytes(publish):
+        scenario = {
+            "queues": {"busy": {}, "idle": {}},
+            "publishers": {"shop": {"routing_key": "busy", "count": 20_000, "arrivals": {"every": "1ms"}}},
+            "consumers": {"clerk": {"queue": "busy"}, "idler": {"queue": "idle", "publish": publish}},
+        }
+        tracemalloc.start()
+        try:
+            assert simulate(load_scenario(scenario)).cluster.ledger.closed == 20_000
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes([{"routing_key": "busy"}] * 3) < peak_bytes([]) + 3e6

@@ -9,8 +9,8 @@ BLOCK: Final = 4096
 ZEROS: Final = vec[i64]([0] * BLOCK)
 
 
-def zeros(count: i64, spare: i64 = 0) -> vec[i64]:
-    buffer = vec[i64](capacity=count + spare)
+def zeros(count: i64) -> vec[i64]:
+    buffer = vec[i64](capacity=count)
     while count - len(buffer) >= BLOCK:
         buffer = extend(buffer, ZEROS)
     return extend(buffer, ZEROS[: count - len(buffer)])

@@ -106,11 +106,6 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.published_us)
 
-    @property
-    def likely_children(self) -> int:
-        """A guess at how many messages consumers will publish. Memory that is set aside and not used costs nothing."""
-        return len(self) * min(len(self.tables), 3)
-
     def chains(self) -> Chains:
         """A new record for the messages that consumers will publish in one run."""
         seeds = constant(0)
@@ -122,9 +117,7 @@ class Traffic:
         obsolete_at_us = (
             self.obsolete_at_us if asked and self.obsolete_at_us is not None else constant(NEVER_OBSOLETE)
         )
-        return Chains(
-            len(self), column.Column(obsolete_at_us), column.Column(seeds), likely=self.likely_children
-        )
+        return Chains(len(self), column.Column(obsolete_at_us), column.Column(seeds))
 
     def followed_by(self, chains: Chains) -> "Traffic":
         """With the messages that consumers published in a run. They have the ids of their first ancestors."""

@@ -123,7 +123,7 @@ def _simulate(
     warn_if_slow(len(traffic))
     time_columns = TimeColumns(0 if traffic.tables else len(traffic))
     cluster.forget_work()
-    cluster.ledger.reserve(len(traffic), spare=traffic.likely_children)
+    cluster.ledger.reserve(len(traffic))
     cluster.ledger.watch_growth(StormWatch(cluster).on_growth)
     clients = Clients(scenario, traffic, arrangement, cluster, -1 if traced is None else traced)
     clients.start()

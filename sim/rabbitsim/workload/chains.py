@@ -30,10 +30,10 @@ class Chains:
     A message's depth is the number of its ancestors. `hurried` counts them only back to a planned pause.
     """
 
-    def __init__(self, scripted: i64, obsolete_at_us: Column, seeds: Column, *, likely: i64) -> None:
+    def __init__(self, scripted: i64, obsolete_at_us: Column, seeds: Column) -> None:
         self.scripted: Final = scripted
         self.next_number = scripted
-        self.table = vec[i64](capacity=likely * WORDS)
+        self.table = vec[i64]()
         self._obsolete_at_us: Final = obsolete_at_us
         self._seeds: Final = seeds
 

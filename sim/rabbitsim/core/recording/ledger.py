@@ -66,9 +66,8 @@ class Ledger:
         self._words = vec[i64]()
         self._outcomes = vec[u8]()
         self._staged: Final = zeros(STAGED_ROWS * ROW_WORDS)
-        self._staged_places: Final = zeros(
-            STAGED_ROWS
-        )  # each is a row's number, and its outcome in the low byte
+        # Each is a row's number, and its outcome in the low byte.
+        self._staged_places: Final = zeros(STAGED_ROWS)
         self._staged_count: i64 = 0
         self._warmth: i64 = 0
         self._on_growth: Callable[[], None] | None = None
@@ -81,13 +80,10 @@ class Ledger:
         self.consumers: Final = Names()
         self.vhosts: Final = Names()
 
-    def reserve(self, count: i64, *, spare: i64 = 0) -> None:
-        """Before anything is published: keep row n for the first copy of scripted message n.
-
-        Up to `spare` more rows are then added without moving the others.
-        """
+    def reserve(self, count: i64) -> None:
+        """Before anything is published: keep row n for the first copy of scripted message n."""
         assert self.rows == 0
-        self._words = zeros(count * ROW_WORDS, (spare + (spare >> 1)) * ROW_WORDS)
+        self._words = zeros(count * ROW_WORDS)
         self._outcomes = vec[u8](bytes(count))
         self.rows = self.scripted = count
 

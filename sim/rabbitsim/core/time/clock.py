@@ -52,9 +52,8 @@ class Clock:
         # is between the winners of 2n and 2n + 1, and the last half are the slots themselves.
         self._winners = vec[i64]([0, NEVER + 1])
         self._slot_bits: i64 = 0
-        self._far_us: i64 = (
-            NEVER  # a key has no room for later times, so they all tie. Empty slots come after it
-        )
+        # A key has no room for later times, so they all tie. Empty slots come after it.
+        self._far_us: i64 = NEVER
         # The slot of the timer being fired is not yet emptied: most arm another, which then takes it.
         self._vacant: i64 = -1
 
