@@ -20,7 +20,7 @@ INTERPRETED = {"__init__.py", "fields.py", "views.py", "vhost.py"}
 PER_MESSAGE = """
     buffers clock message envelope fifo shelf wheel ledger history journal queue_log node
     process machine queue_work plugin_work channel_work queue classic quorum consumers store dead_letters
-    router delay_plugin unacked delivering sending flow_control column address publisher publishing_client
+    router index delay_plugin unacked delivering sending flow_control column address publisher publishing_client
     worker consumer_group handler distributions totals publication chains loops
 """.split()  # noqa: SIM905
 

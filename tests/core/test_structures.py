@@ -38,8 +38,13 @@ def test_the_wheel_releases_as_a_heap_does(shape, lag_us):
             added += 1
             rng.choice([wheel.add, wheel.pack, wheel.pack])(message(added), now_us, due_us, added)
             heapq.heappush(heap, (due_us, added))
+        if rng.random() < 0.5:
+            from_order = added - rng.choice([-1, 0, 20, 2000])
+            cut = [(due_us, each.number) for due_us, each in wheel.cut(from_order)]
+            assert cut == sorted(entry for entry in heap if entry[1] >= from_order)
+            heap = sorted(set(heap) - set(cut))
         assert sorted((due_us, each.number) for due_us, each in wheel.contents()) == sorted(heap)
-        for _ in range(rng.choice([1, len(heap) // 2, len(heap)])):
+        for _ in range(rng.choice([min(1, len(heap)), len(heap) // 2, len(heap)])):
             due_us, number = heapq.heappop(heap)
             assert (wheel.first_us, wheel.first_order) == (due_us, number)
             now_us = max(now_us, due_us + lag_us)

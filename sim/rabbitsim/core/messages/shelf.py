@@ -61,6 +61,9 @@ class Shelf:
         self._items[index] = None
         return message
 
+    def drop_last(self) -> None:
+        self._items.pop()
+
     def has(self, index: i64) -> bool:
         return self._items[index] is not None
 

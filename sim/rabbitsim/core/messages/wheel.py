@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from librt.vecs import append, vec
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from rabbitsim.core.buffers import zeros
@@ -34,6 +34,21 @@ class Bucket(Shelf):
         self.first_us: i64 = NEVER
         self.first_order: i64 = 0
         self.last_us: i64 = 0
+
+    def cut(self, from_order: i64, found: list[tuple[int, Message]]) -> i64:
+        """Give up those that came last, and say how many. It must not be open."""
+        size = count = i64(len(self.due_us))
+        while count > 0 and self.order_at(count - 1) >= from_order:
+            count -= 1
+            self.due_us, due_us = pop(self.due_us)
+            found.append((due_us, self.at(count)))
+            self.drop_last()
+        if self.first_order >= from_order:
+            self.first_us = NEVER
+            for index in range(count):
+                if self.due_us[index] < self.first_us:
+                    self.first_us, self.first_order = self.due_us[index], self.order_at(index)
+        return size - count
 
     def ranking(self) -> vec[i64]:
         """Its indexes by due time. The sort is stable, which keeps ties in the order of scheduling."""
@@ -122,13 +137,32 @@ class Ring:
         message = bucket.take(self.ranking[self.taken])
         self.taken += 1
         self.count -= 1
+        self._look_ahead()
+        return message
+
+    def cut(self, from_order: i64, found: list[tuple[int, Message]]) -> None:
+        for slot in range(i64(SLOTS)):
+            bucket = self.buckets[slot]
+            if bucket is not None:
+                self.count -= bucket.cut(from_order, found)
+                if len(bucket.due_us) == 0:
+                    self.buckets[slot] = None
+        left, self.ranking, self.taken = self.ranking[self.taken :], vec[i64](), 0
+        for index in left:
+            if self.open.order_at(index) < from_order:
+                self.ranking = append(self.ranking, index)
+            else:
+                found.append((self.open.due_us[index], self.open.take(index)))
+                self.count -= 1
+        self._look_ahead()
+
+    def _look_ahead(self) -> None:
         if self.taken == len(self.ranking):
             self._find_next()
         else:
             index = self.ranking[self.taken]
-            self.first_us = bucket.due_us[index]
-            self.first_order = bucket.order_at(index)
-        return message
+            self.first_us = self.open.due_us[index]
+            self.first_order = self.open.order_at(index)
 
     def _open_next(self) -> None:
         slot = (self.first_us >> self.shift) & (SLOTS - 1)
@@ -212,8 +246,20 @@ class Wheel:
         self._since_us = self.first_us
         message = first.take()
         self.count -= 1
-        self.first_us = first.first_us
-        self.first_order = first.first_order
+        self._find_first()
+        return message
+
+    def cut(self, from_order: i64) -> list[tuple[int, Message]]:
+        """Remove those of this `order` and later, and give each with its `due_us`. It costs little for the others."""
+        found: list[tuple[int, Message]] = []
+        for ring in self._used:
+            ring.cut(from_order, found)
+        self.count -= len(found)
+        self._find_first()
+        return sorted(found, key=lambda entry: (entry[0], entry[1].order))
+
+    def _find_first(self) -> None:
+        self.first_us = NEVER
         for ring in self._used:
             if ring.first_us <= self.first_us and (
                 ring.first_us < self.first_us or ring.first_order < self.first_order
@@ -221,7 +267,6 @@ class Wheel:
                 self._first = ring
                 self.first_us = ring.first_us
                 self.first_order = ring.first_order
-        return message
 
     def contents(self) -> list[tuple[int, Message]]:
         """Every (due_us, message), in no particular order."""

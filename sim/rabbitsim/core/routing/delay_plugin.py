@@ -59,7 +59,7 @@ class DelayPlugin(Recipient):
         self.node: Final = node
         self.clock: Final = node.clock
         self.history: Final = node.history
-        self.wheel = Wheel()
+        self.wheel: Final = Wheel()
         self.work: Final = PluginWork(node.machine)
         self._log: PluginLog | None = None
         self._delayed: Final = delayed
@@ -88,14 +88,13 @@ class DelayPlugin(Recipient):
         log.catch_up()
         if not log.stored and not log.released:
             return
-        now_us, old, self.wheel = self.clock.now_us, self.wheel, Wheel()
+        now_us, latest = self.clock.now_us, self.wheel.cut(log.since_order)
         for message in log.released:
             self.node.revive(message, self.exchange_of(message).name, node_faults.IN_PLUGIN)
-            self.wheel.pack(message, now_us, now_us, self.clock.next_order())
-            self._note_stored(message)
-        while old.count > 0:
-            due_us = old.first_us
-            message = old.take()
+            first_us = min(now_us, self.wheel.first_us)
+            self.wheel.pack(message, now_us, first_us, self.clock.next_order())
+            self._note_stored(message, 0)
+        for due_us, message in latest:
             if int(message.row) in log.stored:
                 self._note_left(message)
                 self.node.lose(
@@ -133,7 +132,7 @@ class DelayPlugin(Recipient):
         now_us, order = self.clock.now_us, self.clock.next_order()
         due_us = self.work.store(message, now_us + message.delay_ms * 1000, self.wheel.count)
         self.wheel.pack(message, now_us, due_us, order)
-        self._note_stored(message)
+        self._note_stored(message, message.delay_ms)
         if self.wheel.first_order == order:
             self._arm()
 
@@ -172,7 +171,7 @@ class DelayPlugin(Recipient):
         message.delay_ms = -message.delay_ms
         self._delayed.routers[i64(message.exchange)].send_released(message, exchange, due_us)
 
-    def _note_stored(self, message: Message) -> None:
+    def _note_stored(self, message: Message, delay_ms: i64) -> None:
         delayed = self._delayed
         delayed.stored += 1
         delayed.waiting += 1
@@ -180,7 +179,7 @@ class DelayPlugin(Recipient):
             delayed.peak_waiting = delayed.waiting
         self.history.begin_delay(message)
         if message.traced:
-            self.node.journal.hop(message, "delayed", self.exchange_of(message).name, str(message.delay_ms))
+            self.node.journal.hop(message, "delayed", self.exchange_of(message).name, str(delay_ms))
 
     def _note_left(self, message: Message) -> None:
         self._delayed.waiting -= 1

@@ -23,6 +23,7 @@ class PluginLog:
     def __init__(self, clock: Clock) -> None:
         self.stored: set[int] = set()  # by row
         self.released: list[Message] = []  # as they still are on disk
+        self.since_order: i64 = 0  # all that is `stored` was scheduled from here on
         self._clock: Final = clock
         self._size: i64 = 0
         self._since_us: i64 = 0
@@ -46,7 +47,7 @@ class PluginLog:
 
     def _grow(self, size: i64) -> None:
         if self._size == 0:
-            self._since_us = self._clock.now_us
+            self._since_us, self.since_order = self._clock.now_us, self._clock.scheduled
         self._size += size
         if self._size >= BUFFER_BYTES:
             self.write()

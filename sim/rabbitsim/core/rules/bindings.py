@@ -22,18 +22,24 @@ class Binding:
         self.serial: i64 = 0  # orders those of one exchange
         mode = str(arguments.get("x-match", "all")) if arguments else "all"
         self.reads_x_headers: Final[bool] = mode.endswith("-with-x")
-        self._wants_all: Final[bool] = mode.startswith("all")
+        self.wants_all: Final[bool] = mode.startswith("all")
 
     def identity(self) -> object:
         """Equal for bindings that the broker takes for the same."""
         spelled = repr(sorted(self.arguments.items())) if self.arguments else ""
         return self.source, self.destination, self.to_queue, self.key, spelled
 
+    def tested_headers(self) -> list[str]:
+        return [
+            name
+            for name in self.arguments
+            if not name.startswith("x-") or (name != "x-match" and self.reads_x_headers)
+        ]
+
     def matches_headers(self, headers: Table) -> bool:
-        wants_all = self._wants_all
-        for name, value in self.arguments.items():
-            if name.startswith("x-") and (name == "x-match" or not self.reads_x_headers):
-                continue
+        wants_all = self.wants_all
+        for name in self.tested_headers():
+            value = self.arguments[name]
             if (name in headers and (value is None or same_value(value, headers[name]))) != wants_all:
                 return not wants_all
         return wants_all
