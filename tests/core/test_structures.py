@@ -1,13 +1,16 @@
-"""The clock, the wheel and the stores against the plainest model of each."""
+"""The clock, the wheel, the stores and the consumers' turns against the plainest model of each."""
 
 import heapq
 import random
 
 import pytest
 
+from rabbitsim.core import Client, Cluster, rules_for
 from rabbitsim.core.messages.envelope import address
 from rabbitsim.core.messages.message import Message
 from rabbitsim.core.messages.wheel import Wheel
+from rabbitsim.core.queues.consumers import Consumer, RoundRobin
+from rabbitsim.core.queues.single_active import SingleActiveConsumer
 from rabbitsim.core.queues.store import PriorityStore
 from rabbitsim.core.time.clock import NEVER, Clock
 from rabbitsim.workload.timed_call import TimedCall
@@ -138,3 +141,44 @@ def test_the_store_is_first_in_first_out_within_a_level(top_level):
             assert (-level, taken[-1][0].order) == heapq.heappop(heap)
     expected = [order for _, order in sorted(heap)]
     assert [each.order for each in store.contents()] == [each.order for each in store.drain()] == expected
+
+
+def consumers(rng, count):
+    outlet = Cluster(rules_for("4.2")).connect("app").channel(Client())
+    made = [Consumer(outlet, "", serial, no_ack=False) for serial in range(count)]
+    for each in made:
+        each.priority, each.prefetch, each.active = rng.randrange(-1, 3), rng.randrange(1, 4), True
+    return made
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_consumers_take_turns_within_their_priority(seed):
+    rng, line, model = random.Random(seed), RoundRobin(), []
+    everyone = consumers(rng, 30)
+    for _ in range(3000):
+        consumer = rng.choice(everyone)
+        if consumer not in model:
+            line.join(consumer)
+            model = sorted([*model, consumer], key=lambda each: -each.priority)
+        elif rng.random() < 0.3:
+            line.leave(consumer)
+            model.remove(consumer)
+            consumer.priority = rng.randrange(-1, 3)
+        else:
+            assert line.take() is model.pop(0)
+
+
+@pytest.mark.parametrize(("by_priority", "contested"), [(False, False), (True, False), (True, True)])
+def test_the_best_of_those_still_waiting_becomes_the_single_active_consumer(by_priority, contested):
+    rng, single = random.Random(1), SingleActiveConsumer(by_priority=by_priority, contested=contested)
+    everyone = consumers(rng, 60)
+    for consumer in rng.sample(everyone, 60):
+        single.join(consumer)
+    for consumer in rng.sample(everyone, 30):
+        single.leave(consumer)
+        everyone.remove(consumer)
+    everyone.sort(key=lambda each: (-each.priority * by_priority, -each.prefetch * contested))
+    for consumer in everyone:
+        assert single.elect() is consumer
+        single.leave(consumer)
+    assert single.elect() is None

@@ -205,6 +205,51 @@ def test_an_ack_that_a_crash_undoes_is_work_done_twice():
     )
     # The message in hand, and those whose acks were not on disk.
     assert result.summary["processed_twice"] == 1 + (outcomes(result)["acked"] - 10) > 1
+    assert Code.DUPLICATE_DELIVERY not in codes(result)
+
+
+def crashed_after_release(place, paths):
+    """Five messages leave `place` at 20 s for the queues `paths`, and a crash brings them back there."""
+    to = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "work"}
+    queues = {
+        "work": {"arguments": QUORUM},
+        "other": {"arguments": QUORUM},
+        "detour": {"arguments": QUORUM | to | {"x-message-ttl": 10}},
+        "wait": {"arguments": {"x-dead-letter-exchange": "all"}},
+    }
+    way = {
+        "plugin": {"exchange": "later", "delay": "20s"},
+        "wait": {"routing_key": "wait", "expiration": "20s"},
+    }[place]
+    five = sends(count=5, arrivals="burst") | way
+    return on_nodes(
+        nodes=1,
+        version="3.13",
+        queues=queues,
+        exchanges={
+            "all": {"type": "fanout"},
+            "later": {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}},
+        },
+        bindings=[{"exchange": each, "queue": queue} for each in ("all", "later") for queue in paths],
+        publishers={"app": five},
+        consumers={"worker": {"queue": "work"}, "second": {"queue": "other"}},
+        faults=[{"at": "20100ms", "crash_node": {"for": "2s"}}],
+    )
+
+
+@pytest.mark.parametrize("place", ["plugin", "wait"])
+@pytest.mark.parametrize("paths", [["work"]])
+def test_copies_that_a_crash_brought_back_are_not_blamed_on_routing(place, paths):
+    result = crashed_after_release(place, paths)
+    assert outcomes(result) == {"acked": 10 * len(paths)}
+    assert Code.REPEATED_AFTER_CRASH in codes(result)
+    assert Code.DUPLICATE_DELIVERY not in codes(result)
+
+
+def test_a_copy_that_the_plugin_has_again_is_not_delayed_again():
+    story = crashed_after_release("plugin", ["work"]).explain(0)
+    assert "copy 1: held by 'later' for 20 s" in story
+    assert "copy 2: held by 'later', and already due" in story
 
 
 def test_the_summary_says_what_the_profile_has_not_measured():
@@ -296,6 +341,7 @@ def test_every_copy_is_accounted_for_under_random_faults(scenario):
     gone = sum(ended.get(outcome, 0) for outcome in ("lost", "unroutable", "deleted"))
     assert gone == sum(finding.count for finding in result.findings if finding.code in LOSSES)
     assert crashes or summary["copies"] == summary["published"]
+    assert Code.DUPLICATE_DELIVERY not in codes(result)
     repeats = {Code.PROCESSED_TWICE, Code.REPEATED_AFTER_CRASH, Code.CONNECTION_LOST, Code.MISSED_HEARTBEATS}
     assert not summary["processed_twice"] or repeats & set(codes(result))
     # Whatever has been acked has had its effect, and work ends once every node is back.

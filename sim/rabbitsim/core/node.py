@@ -69,7 +69,7 @@ class Node:
 
     def revive(self, snapshot: Message, subject: str, detail: str) -> Message:
         """A crash has brought back a copy that had gone on its way. It is a new one."""
-        snapshot.row = self.ledger.new_row()
+        self.ledger.revive(snapshot)
         self.journal.report(node_faults.REPEATED, subject, snapshot, detail)
         return snapshot
 

@@ -220,8 +220,9 @@ class Code(StrEnum):
     DUPLICATE_DELIVERY = (
         "duplicate-delivery",
         Topic.REPEATS,
-        "two copies of one message started from the same queue, even one where several subscribers keep their "
-        "rejects. A redelivery of one copy shows in `attempts`",
+        "routing took two copies of one message to the same queue and both started, even where several "
+        "subscribers keep their rejects. A redelivery of one copy shows in `attempts`, and a copy that a crash "
+        "brought back in `repeated-after-crash`",
         "one subscriber's retries return to all subscribers",
     )
 

@@ -46,9 +46,11 @@ def read_rows(
     outcome = np.frombuffer(memoryview(ledger.outcomes()), np.int8) - np.int8(1)
     count = len(table)
     branched = count > len(origins.published_us)
+    revivals = None
     if branched:
         order = np.argsort(table["message"], kind="stable")
         table, outcome = table.take(order), outcome[order]
+        revivals = _revivals(ledger)[order] if ledger.revivals else None
     number = table["message"].astype(np.int64) if branched else np.arange(count)
 
     def by_copy(values: Integers) -> Integers:
@@ -120,7 +122,15 @@ def read_rows(
         codes = {name: code for code, name in enumerate(naming.vhosts)}
         arrays["vhost"] = np.array([codes.get(name, -1) for name in given], np.int32)[chosen]
         names["vhost"] = naming.vhosts
-    return Rows(Columns(arrays, {column: list(each) for column, each in names.items()}, origins.ids))
+    return Rows(
+        Columns(arrays, {column: list(each) for column, each in names.items()}, origins.ids, revivals)
+    )
+
+
+def _revivals(ledger: Ledger) -> npt.NDArray[np.int32]:
+    by_row = np.zeros(ledger.rows, np.int32)
+    by_row[list(ledger.revivals)] = list(ledger.revivals.values())
+    return by_row
 
 
 def _each(work: Callable[[int], None], starts: range, *, two_cores: bool) -> None:

@@ -25,6 +25,8 @@ class Columns(NamedTuple):
     """For the columns that hold codes. A code of -1 is no name."""
     ids: Any
     """By message number: a list, an Arrow array, or None."""
+    revivals: Array | None = None
+    """Copies share a number if they come from the same one that a crash brought back. The others have 0."""
 
 
 class Rows:
@@ -72,6 +74,10 @@ class Rows:
             return self["published"]
         began: Array = every["published"][every["message"].searchsorted(self["first_ancestor"])]
         return began
+
+    def revivals(self) -> Array:
+        every = self.columns.revivals
+        return np.zeros(len(self), np.int32) if every is None else every[self._index]
 
     def where(self, mask: Array) -> "Rows":
         return self if mask.all() else self._take(np.flatnonzero(mask))

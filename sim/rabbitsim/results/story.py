@@ -248,6 +248,8 @@ def _narrate(hop: Hop) -> str:
         case "enqueued":
             ahead = int(hop.detail)
             return f"entered queue {place}, which {f'held {counted(ahead)}' if ahead else 'was empty'}"
+        case "delayed" if hop.detail == "0":
+            return f"held by {place}, and already due"
         case "delayed":
             return f"held by {place} for {span(int(hop.detail) * 1000)}"
         case "retried":

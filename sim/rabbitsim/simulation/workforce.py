@@ -25,7 +25,7 @@ class Workforce:
         """`levels` are rows that lack `leaving`. `farewells` say from when until when a worker was leaving."""
         table, spans = np.array(levels, np.int64), np.array(farewells, np.int64).reshape(-1, 2)
         moments = np.minimum(np.concatenate([table[:, 0], spans[:, 1], [end_us]]), end_us)
-        times = np.unique_counts(moments).values  # `np.unique` would first import `numpy.ma`
+        times = np.sort(np.unique_counts(moments).values)  # `np.unique` would first import `numpy.ma`
         began, ended = (np.searchsorted(np.sort(edge), times, "right") for edge in spans.T)
         latest = np.searchsorted(table[:, 0], times, "right") - 1
         longest_us = int(np.diff(spans).max(initial=0))

@@ -38,8 +38,8 @@ class ClassicQueue(QueueOnOneNode):
         self.spawn_with(self.node.machine.costs.classic, extra_levels=self.top_level)
 
     def check_consumer(self, *, exclusive: bool, global_prefetch: bool) -> None:
-        taken = len(self.consumers) > 0 and (exclusive or self.consumers[0].exclusive)
-        if taken or (exclusive and self.single_active is not None):
+        taken = len(self.consumers) == 1 and next(iter(self.consumers)).exclusive
+        if taken or (exclusive and (len(self.consumers) > 0 or self.single_active is not None)):
             raise AmqpError(ACCESS_REFUSED, f"{self.subject()} in exclusive use")
 
     def check_delete(self, *, if_unused: bool, if_empty: bool) -> None:

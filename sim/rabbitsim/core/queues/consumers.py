@@ -72,22 +72,22 @@ class Consumer:
 
 @final
 class RoundRobin:
-    """Consumers that may have room, by priority and then by turn. O(1) while their priorities are equal."""
+    """Consumers that may have room, by priority and then by turn. Joining takes a step for each priority."""
 
     def __init__(self) -> None:
         self.first: Consumer | None = None
         self._last: Consumer | None = None
         self._left: i64 = 0
+        self._level_ends: Final[dict[int, Consumer]] = {}  # by priority, who was last when we looked
 
     def join(self, consumer: Consumer) -> None:
-        consumer.in_line = True
         ahead = self._last
         if ahead is not None and ahead.priority < consumer.priority:
             ahead = None
             behind = self.first
             while behind is not None and behind.priority >= consumer.priority:
-                ahead = behind
-                behind = behind.behind
+                ahead = self._last_of_level(behind)
+                behind = ahead.behind
             consumer.behind = behind
         else:
             self._last = consumer
@@ -95,6 +95,19 @@ class RoundRobin:
             self.first = consumer
         else:
             ahead.behind = consumer
+        consumer.in_line = True
+
+    def _last_of_level(self, first: Consumer) -> Consumer:
+        priority, last = first.priority, first.behind
+        if last is None or last.priority != priority:
+            return first
+        known = self._level_ends.get(priority)
+        if known is not None and known.in_line and known.priority == priority:
+            last = known
+        while (behind := last.behind) is not None and behind.priority == priority:
+            last = behind
+        self._level_ends[priority] = last
+        return last
 
     def leave(self, consumer: Consumer) -> None:
         """O(n). Only for a consumer that is in the line."""

@@ -35,7 +35,8 @@ class ReplyQueue(Queue):
 
     def accept(self, message: Message) -> None:
         self.stamp(message)
-        self.consumers[0].channel.deliver_reply(self.consumers[0], message)
+        consumer = next(iter(self.consumers))
+        consumer.channel.deliver_reply(consumer, message)
         self.finish_step()
 
     def run(self) -> None:

@@ -30,7 +30,7 @@ from rabbitsim.core.rules.settings import Settings
 from rabbitsim.core.time.clock import NEVER, Timer
 
 # Shared by the queues that have never had a consumer, of which there can be a million.
-NO_CONSUMERS: Final[list[Consumer]] = []
+NO_CONSUMERS: Final[dict[Consumer, None]] = {}
 NO_LINE: Final = RoundRobin()
 
 
@@ -384,8 +384,8 @@ class Queue(QueueType):
 
     def enrol(self, consumer: Consumer) -> None:
         if self.consumers is NO_CONSUMERS:
-            self.consumers, self.line = [], RoundRobin()
-        self.consumers.append(consumer)
+            self.consumers, self.line = {}, RoundRobin()
+        self.consumers[consumer] = None
 
     def subscribe(self, consumer: Consumer) -> None:
         self.log.consumed = consumer.subscribed = True
@@ -400,7 +400,7 @@ class Queue(QueueType):
 
     def unsubscribe(self, consumer: Consumer) -> None:
         """The caller goes on to `run` the queue, or deletes it if it is `abandoned`."""
-        self.consumers.remove(consumer)
+        del self.consumers[consumer]
         consumer.subscribed = consumer.active = False
         if self.single_active is not None:
             self.single_active.leave(consumer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from typing import Final, final
 
 from rabbitsim.core.queues.consumers import Consumer
@@ -15,18 +16,21 @@ class SingleActiveConsumer:
         # A higher priority displaces the holder, and a wider prefetch breaks ties.
         self._contested: Final = contested
         self._waiting: Final[list[Consumer]] = []
+        self._ranks: Final[dict[Consumer, tuple[int, int, int]]] = {}  # of those that wait; the least is next
 
     def join(self, consumer: Consumer) -> None:
-        place = len(self._waiting)
-        while place > 0 and self._outranks(consumer, self._waiting[place - 1]):
-            place -= 1
-        self._waiting.insert(place, consumer)
+        self._ranks[consumer] = (
+            -consumer.priority if self._by_priority else 0,
+            -consumer.prefetch if self._contested else 0,
+            consumer.serial,
+        )
+        insort(self._waiting, consumer, key=self._ranks.__getitem__)
 
     def leave(self, consumer: Consumer) -> None:
         if consumer is self.holder:
             self.holder = None
         else:
-            self._waiting.remove(consumer)
+            self._stop_waiting(consumer)
 
     def elect(self) -> Consumer | None:
         """The new holder, if there is one."""
@@ -37,12 +41,12 @@ class SingleActiveConsumer:
             if not self._contested or holder.active or holder.unacked > 0:
                 return None
             self.join(holder)
-        self.holder = self._waiting.pop(0) if self._waiting else None
+        self.holder = self._waiting[0] if self._waiting else None
+        if self.holder is not None:
+            self._stop_waiting(self.holder)
         return self.holder
 
-    def _outranks(self, one: Consumer, other: Consumer) -> bool:
-        if self._by_priority and one.priority != other.priority:
-            return one.priority > other.priority
-        if self._contested and one.prefetch != other.prefetch:
-            return one.prefetch > other.prefetch
-        return one.serial < other.serial
+    def _stop_waiting(self, consumer: Consumer) -> None:
+        first_equal = bisect_left(self._waiting, self._ranks[consumer], key=self._ranks.__getitem__)
+        del self._waiting[self._waiting.index(consumer, first_equal)]
+        del self._ranks[consumer]

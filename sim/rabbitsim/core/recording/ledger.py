@@ -76,6 +76,8 @@ class Ledger:
         self.scripted: i64 = 0  # messages below this number come from a script, which knows their origins
         self.origins = vec[i64]()  # of the messages that clients published, with the `ORIGIN_FIELDS`
         self.ids: Final[list[str | None]] = []
+        # By row, for a copy that a crash brought back and those routed from it: the row that came back.
+        self.revivals: Final[dict[int, int]] = {}
         self.publishers: Final = Names()
         self.consumers: Final = Names()
         self.vhosts: Final = Names()
@@ -99,6 +101,17 @@ class Ledger:
         self._outcomes = append(self._outcomes, 0)
         self.rows += 1
         return i32(self.rows - 1)
+
+    def branch(self, message: Message) -> Message:
+        """A further copy, for routing."""
+        row = self.new_row()
+        if self.revivals and int(message.row) in self.revivals:
+            self.revivals[int(row)] = self.revivals[int(message.row)]
+        return message.branch(row)
+
+    def revive(self, snapshot: Message) -> None:
+        snapshot.row = self.new_row()
+        self.revivals[int(snapshot.row)] = int(snapshot.row)
 
     def new_message(
         self, published_us: i64, due_us: i64, priority: i64, publisher: i64, vhost: i64, id: str | None

@@ -7,7 +7,7 @@ from rabbitsim.findings import Code
 from rabbitsim.findings.of_run.case import MOST_QUEUES, Case, Findings, finding
 from rabbitsim.findings.of_run.stalls import timeout_cause
 from rabbitsim.records.record import Incident
-from rabbitsim.records.rows import Rows
+from rabbitsim.records.rows import Array, Rows
 from rabbitsim.wording import counted, span, were
 
 LOOPING_ATTEMPTS = 25  # more than the default delivery limit allows
@@ -106,17 +106,34 @@ def _remedy(case: Case, queue: str) -> str:
     return f"Use a quorum queue with `x-delivery-limit` and a dead-letter exchange, or {count}."
 
 
+def _routed_again(rows: Rows, queue_count: int) -> tuple[Array, Array, Array, Array]:
+    """For each message that routing took to one queue several times: both, a revival, and the extra copies.
+
+    What a crash brings back goes the same way again. So each revival is counted apart, and the worst one stands.
+    """
+    pairs, revivals = rows["message"] * queue_count + rows["queue"], rows.revivals()
+    order = np.lexsort((revivals, pairs))
+    pairs, revivals = pairs[order], revivals[order]
+    again = (pairs[1:] == pairs[:-1]) & (revivals[1:] == revivals[:-1])
+    starts, ends = np.flatnonzero(np.diff(again, prepend=False, append=False)).reshape(-1, 2).T
+    pairs, revivals, extras = pairs[starts], revivals[starts], ends - starts
+    order = np.lexsort((-extras, pairs))
+    worst = order[np.diff(pairs[order], prepend=pairs[order[:1]] - 1) != 0]
+    messages, queues = np.divmod(pairs[worst], max(1, queue_count))
+    return messages, queues, revivals[worst], extras[worst]
+
+
 def duplicates(case: Case) -> Findings:
     if len(case.rows.columns.arrays["message"]) == case.record.published:
         return
     names = case.queue_names
-    started = case.rows.where(case.rows["started"] >= 0)
-    pairs = np.sort(started["message"] * len(names) + started["queue"], kind="stable")
-    messages, queues = np.divmod(pairs[1:][pairs[1:] == pairs[:-1]], max(1, len(names)))
-    numbers, first, counts = np.unique(queues, return_index=True, return_counts=True)
+    messages, queues, revivals, extras = _routed_again(case.rows.where(case.rows["started"] >= 0), len(names))
+    numbers, first = np.unique(queues, return_index=True)
+    counts = np.bincount(queues, extras)[numbers].astype(np.int64)
     for index in np.argsort(-counts, kind="stable")[:MOST_QUEUES]:
         queue, message = names[numbers[index]], messages[first[index]]
         copies = case.rows.where(case.rows["message"] == message)
+        copies = copies.where(copies.revivals() == revivals[first[index]])
         here = copies["queue"] == numbers[index]
         retried = np.flatnonzero(~here & (copies["attempts"] > 1))
         evidence = (
