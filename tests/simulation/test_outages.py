@@ -238,12 +238,20 @@ def crashed_after_release(place, paths):
 
 
 @pytest.mark.parametrize("place", ["plugin", "wait"])
-@pytest.mark.parametrize("paths", [["work"]])
+@pytest.mark.parametrize("paths", [["work"], ["work", "other"], ["other", "work"]])
 def test_copies_that_a_crash_brought_back_are_not_blamed_on_routing(place, paths):
     result = crashed_after_release(place, paths)
     assert outcomes(result) == {"acked": 10 * len(paths)}
     assert Code.REPEATED_AFTER_CRASH in codes(result)
     assert Code.DUPLICATE_DELIVERY not in codes(result)
+
+
+@pytest.mark.parametrize("place", ["plugin", "wait"])
+def test_a_crash_neither_hides_nor_adds_to_the_duplicates_of_routing(place):
+    result = crashed_after_release(place, ["work", "detour"])
+    (finding,) = (each for each in result.findings if each.code == Code.DUPLICATE_DELIVERY)
+    assert (outcomes(result), finding.count) == ({"acked": 20}, 5)
+    assert "Message 0 came 2 times" in finding.evidence
 
 
 def test_a_copy_that_the_plugin_has_again_is_not_delayed_again():

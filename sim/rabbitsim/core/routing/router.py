@@ -240,7 +240,7 @@ class Router(Onward):
                 journal.report(incidents.DELAY_UNREAD, exchange.name, message)
 
     def copy(self, message: Message) -> Message:
-        return message.branch(self._ledger.new_row())
+        return self._ledger.branch(message)
 
     def delay(self, message: Message, exchange: Exchange, enqueuer: Enqueuer | None) -> None:
         """The plugin keeps a message on the node that routes it."""
