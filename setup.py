@@ -71,7 +71,7 @@ def effort(function):
 
 
 def with_hints(text):
-    """Optimising everything would take three times as long."""
+    """Optimising everything would take over twice as long."""
     text = FUNCTION.sub(lambda function: effort(function) + function[0], text)
     # The compiler would take a negative index for as likely as any other, and jump to and fro.
     return PREAMBLE + BOUNDS_CHECK.sub(r"\1likely(\2)", text)
