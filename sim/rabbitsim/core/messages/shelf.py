@@ -28,7 +28,7 @@ class Shelf:
     def __init__(self) -> None:
         self._items: Final[list[object]] = []  # a message, the envelope of a packed one, or None once taken
         self._blocks = vec[vec[i64]]()
-        self.has_objects = False
+        self.has_objects = False  # whole messages, or envelopes that only one message has
 
     def put(self, message: Message) -> None:
         self._items.append(message)
@@ -41,6 +41,8 @@ class Shelf:
             return
         index: i64 = len(self._items)
         self._items.append(message.envelope)
+        if not message.envelope.shared:
+            self.has_objects = True
         block, at = _place(index)
         while len(self._blocks) <= block:
             self._blocks = append(self._blocks, EMPTY_BLOCK[:])
